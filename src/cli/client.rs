@@ -1,0 +1,113 @@
+//! Talks to a running instance.
+
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::values::http_url;
+use crate::{
+    graph::{Event, Micros, Notes, Repair},
+    source::{
+        Sink,
+        xrpc::{self, Refusal, Service},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct ServerArgs {
+    /// The instance to ask
+    #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:2490", value_parser = http_url)]
+    server: Url,
+    /// Its bearer token; best given as BLOCKSIEVE_TOKEN
+    #[arg(long)]
+    token: Option<String>,
+}
+
+impl ServerArgs {
+    pub fn client(self) -> Result<Client> {
+        Client::new(self.server, self.token)
+    }
+}
+
+#[derive(Clone)]
+pub struct Client(Service);
+
+impl Client {
+    pub fn new(server: Url, token: Option<String>) -> Result<Self> {
+        Ok(Self(Service::new(server, token, false)?))
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.0.request(method, path)
+    }
+
+    /// One attempt, for a person who is waiting.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let unreachable = || {
+            format!("could not reach {}; is blocksieve running there? See --server", self.0.url())
+        };
+        let reply = request
+            .send()
+            .await
+            .map_err(|error| anyhow!(error.without_url()).root_cause().to_string());
+        xrpc::check(reply.map_err(anyhow::Error::msg).with_context(unreachable)?)
+            .await
+            .map_err(in_words)
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+        xrpc::json(self.send(request).await?).await
+    }
+
+    pub async fn status(&self) -> Result<Value> {
+        self.json(self.request(Method::GET, "/v1/status")).await
+    }
+
+    /// Waits until the instance has stored its stream up to `cursor` and its gate is warm.
+    pub async fn wait_until_loaded(&self, cursor: u64) -> Result<()> {
+        loop {
+            let status = self.status().await?;
+            let is_behind = status["sources"].get(0).is_some_and(|stream| {
+                stream["cursor"].as_str().and_then(|stored| stored.parse().ok()) < Some(cursor)
+            });
+            if status["ready"] == true && !is_behind {
+                return Ok(());
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn post_patiently(
+        &self,
+        path: &str,
+        body: &(impl serde::Serialize + Sync),
+    ) -> Result<()> {
+        self.0.send(self.request(Method::POST, path).json(body)).await.map(drop).map_err(in_words)
+    }
+}
+
+/// Replaces a refusal's JSON with its message.
+fn in_words(error: anyhow::Error) -> anyhow::Error {
+    let message = error.downcast_ref::<Refusal>().and_then(|refusal| {
+        let body: Value = serde_json::from_str(&refusal.body).ok()?;
+        Some(anyhow!("{}: {}", refusal.status, body["message"].as_str()?))
+    });
+    message.unwrap_or(error)
+}
+
+#[async_trait]
+impl Sink for Client {
+    async fn commit(&self, events: Vec<Event>) -> Result<()> {
+        self.post_patiently("/v1/admin/events", &events).await
+    }
+
+    async fn notes(&self) -> Result<Notes> {
+        xrpc::json(self.send(self.request(Method::GET, "/v1/admin/notes")).await?).await
+    }
+
+    async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
+        self.post_patiently("/v1/admin/settle", &json!({"repair": repair, "until": until})).await
+    }
+}

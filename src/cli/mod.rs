@@ -1,0 +1,161 @@
+//! The command line: parse, call, print.
+
+mod client;
+mod demo;
+mod load;
+mod query;
+mod serve;
+mod store;
+mod transfer;
+mod values;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+pub use serve::ServeArgs;
+use tracing_subscriber::EnvFilter;
+
+const EXAMPLES: &str = "\
+Examples:
+  blocksieve demo
+  blocksieve serve --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
+  blocksieve import blocks.csv
+  blocksieve check --explain did:plc:… did:plc:…
+
+Every flag is also an environment variable: --data-dir is BLOCKSIEVE_DATA_DIR.
+
+Exit status: 0 success, 1 failure, 2 bad usage, 3 a match under `check --exit-code`.";
+
+/// Block and mute lookups for the AT Protocol
+#[derive(Parser)]
+#[command(name = "blocksieve", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How log lines are written to standard error
+    #[arg(long, global = true, default_value = "text", help_heading = "Logging")]
+    log_format: LogFormat,
+    /// What is logged, as a level or a tracing filter
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILTER",
+        default_value = "warn,blocksieve=info,scylla=error",
+        help_heading = "Logging"
+    )]
+    log: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a synthetic network; needs nothing else
+    Demo(demo::DemoArgs),
+    /// Follow a stream and answer lookups
+    Serve(Box<ServeArgs>),
+    /// Load the records that are older than the stream
+    Backfill(Box<transfer::BackfillArgs>),
+    /// Load Jetstream JSON Lines, CAR, CSV or an export
+    Import(transfer::ImportArgs),
+    /// Write out everything, mutes included, as a backup
+    Export(transfer::ExportArgs),
+    /// Create or upgrade a ScyllaDB keyspace
+    Migrate(store::MigrateArgs),
+    /// Ask a running instance about accounts
+    Check(query::CheckArgs),
+    /// Show a running instance's state
+    Status(query::StatusArgs),
+    /// Load-test an instance that holds the synthetic network, checking every answer
+    Load(load::LoadArgs),
+    /// Serve the synthetic network as a stream, or print it
+    Simulate(demo::SimulateArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The command line's definition, with an environment variable for every flag.
+fn command() -> clap::Command {
+    let with_variable = |arg: clap::Arg| match arg.get_long() {
+        Some(flag) => {
+            let variable = format!("BLOCKSIEVE_{}", flag.to_uppercase().replace('-', "_"));
+            let is_switch = !arg.get_action().takes_values();
+            // Values stay out of --help, since some are secret.
+            let arg = arg.env(variable).hide_env(true);
+            if is_switch { arg.value_parser(clap::builder::BoolishValueParser::new()) } else { arg }
+        }
+        None => arg,
+    };
+    Cli::command()
+        .mut_args(with_variable)
+        .mut_subcommands(|command| command.mut_args(with_variable))
+}
+
+/// Runs the `blocksieve` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = <Cli as clap::FromArgMatches>::from_arg_matches(&command().get_matches())
+        .unwrap_or_else(|error| error.exit());
+    match start(cli) {
+        Ok(code) => code,
+        // As after `blocksieve export | head`.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start(cli: Cli) -> Result<ExitCode> {
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_new(&cli.log)?)
+        .with_writer(std::io::stderr);
+    match cli.log_format {
+        LogFormat::Text => {
+            logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).init()
+        }
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+    // Named, so that the first TLS connection cannot find two providers or none.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(run(cli.command));
+    // A read of standard input may still be blocked.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+    outcome
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Demo(args) => demo::demo(args).await?,
+        Command::Serve(args) => serve::serve(*args).await?,
+        Command::Backfill(args) => transfer::backfill(*args).await?,
+        Command::Import(args) => transfer::import(args).await?,
+        Command::Export(args) => transfer::export(args).await?,
+        Command::Migrate(args) => store::migrate(args).await?,
+        Command::Check(args) => return query::check(args).await,
+        Command::Status(args) => query::status(args).await?,
+        Command::Load(args) => load::load(args).await?,
+        Command::Simulate(args) => demo::simulate(args).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut self::command(), "blocksieve", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

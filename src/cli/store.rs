@@ -1,0 +1,113 @@
+//! The flags that pick a store, and `migrate`.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+
+use super::values::duration;
+use crate::store::{self, Embedded, Scylla, ScyllaOptions, ScyllaUrl, Store};
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Store")]
+pub struct StoreArgs {
+    /// Holds the embedded store and the gate's snapshot
+    #[arg(long, value_name = "DIR", default_value = "blocksieve-data")]
+    pub data_dir: PathBuf,
+    #[command(flatten)]
+    scylla: ScyllaArgs,
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Store")]
+struct ScyllaArgs {
+    /// Use ScyllaDB: scylla://HOST:PORT[,HOST:PORT]/KEYSPACE
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+    /// The user to sign in to ScyllaDB as
+    #[arg(long, value_name = "NAME", requires = "store_password")]
+    store_user: Option<String>,
+    /// That user's password; best given as BLOCKSIEVE_STORE_PASSWORD
+    #[arg(long, value_name = "PASSWORD", requires = "store_user")]
+    store_password: Option<String>,
+    /// Connect to ScyllaDB over TLS, trusting the system's authorities
+    #[arg(long)]
+    store_tls: bool,
+    /// Connect over TLS, trusting the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    store_ca: Option<PathBuf>,
+    /// The datacenter that every instance uses; needed if there are several
+    #[arg(long, value_name = "NAME")]
+    store_datacenter: Option<String>,
+    /// How long one of a lookup's queries may take
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    store_timeout: Duration,
+}
+
+impl ScyllaArgs {
+    fn options(&self) -> Result<Option<ScyllaOptions>> {
+        let Some(url) = &self.store else { return Ok(None) };
+        Ok(Some(ScyllaOptions {
+            // Parsed here because clap would repeat a bad URL, password and all.
+            url: url.parse::<ScyllaUrl>().map_err(anyhow::Error::msg).context("--store")?,
+            credentials: self.store_user.clone().zip(self.store_password.clone()),
+            tls: self.store_tls,
+            ca_file: self.store_ca.clone(),
+            datacenter: self.store_datacenter.clone(),
+            timeout: self.store_timeout,
+        }))
+    }
+}
+
+impl StoreArgs {
+    pub async fn open(&self) -> Result<Arc<dyn Store>> {
+        if let Some(options) = self.scylla.options()? {
+            return Ok(Arc::new(Scylla::connect(&options).await?));
+        }
+        self.create_data_dir()?;
+        let folder = self.data_dir.clone();
+        let opened = tokio::task::spawn_blocking(move || Embedded::open(&folder)).await?;
+        Ok(Arc::new(opened.with_context(|| format!("could not open {}", self.data_dir.display()))?))
+    }
+
+    /// For a command that only reads, where a mistyped folder must not pass for an empty store.
+    pub async fn open_existing(&self) -> Result<Arc<dyn Store>> {
+        let exists = self.scylla.store.is_some() || Embedded::exists_in(&self.data_dir);
+        anyhow::ensure!(
+            exists,
+            "there is no store in {}; check --data-dir",
+            self.data_dir.display()
+        );
+        self.open().await
+    }
+
+    /// Private to its owner, since it holds mutes.
+    pub fn create_data_dir(&self) -> Result<()> {
+        use std::os::unix::fs::DirBuilderExt;
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
+        created.with_context(|| {
+            format!("could not create {}; check --data-dir", self.data_dir.display())
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  blocksieve migrate --store scylla://10.0.0.1:9042/blocksieve")]
+pub struct MigrateArgs {
+    /// Copies of each row, for a new keyspace [default: 3, or as many as there are nodes]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    replication_factor: Option<u16>,
+    #[command(flatten)]
+    scylla: ScyllaArgs,
+}
+
+pub async fn migrate(args: MigrateArgs) -> Result<()> {
+    let options =
+        args.scylla.options()?.context("give --store; the embedded store needs no migration")?;
+    match store::migrate(&options, args.replication_factor).await? {
+        (before, after) if before == after => {
+            println!("{} is up to date, at schema version {after}", options.url)
+        }
+        (before, after) => println!("{} went from schema version {before} to {after}", options.url),
+    }
+    Ok(())
+}

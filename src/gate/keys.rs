@@ -1,0 +1,59 @@
+//! From edges to filter keys. Each DID or list URI is hashed once; a key mixes two such hashes.
+//! Snapshots hold these keys, so any change here needs a new snapshot version.
+
+use crate::{
+    filter,
+    graph::{EdgeKind, EdgeRef},
+};
+
+/// The hash of a DID or a list URI.
+pub type Node = u64;
+
+#[derive(Clone, Copy)]
+pub struct Hasher {
+    pub seed: u64,
+}
+
+/// A membership has two independent keys. The second is probed only when the first says maybe, so
+/// a viewer with fifty lists does not suffer fifty times the false positives.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub enum KeyKind {
+    Block = 0x2d35_8dcc_aa6c_78a5,
+    Mute = 0x8bb8_4b93_962e_acc9,
+    Member = 0x4b33_a62e_d433_d4a3,
+    MemberAgain = 0x4d5a_2da5_1de1_aa47,
+}
+
+impl KeyKind {
+    #[inline]
+    pub fn key(self, source: Node, target: Node) -> u64 {
+        filter::mix(source ^ self as u64, target)
+    }
+
+    pub fn of(kind: EdgeKind) -> &'static [Self] {
+        match kind {
+            EdgeKind::Block => &[Self::Block],
+            EdgeKind::Mute => &[Self::Mute],
+            EdgeKind::Member => &[Self::Member, Self::MemberAgain],
+            EdgeKind::Stray | EdgeKind::ListBlock | EdgeKind::ListMute | EdgeKind::ModList => &[],
+        }
+    }
+}
+
+impl Hasher {
+    #[inline]
+    pub fn node(self, name: impl AsRef<[u8]>) -> Node {
+        let name = name.as_ref();
+        // Nearly every DID has this length, and a known length lets the hash unroll.
+        match <&[u8; 32]>::try_from(name) {
+            Ok(name) => filter::hash(name, self.seed),
+            Err(_) => filter::hash(name, self.seed),
+        }
+    }
+
+    pub fn add_keys(self, edge: EdgeRef, keys: &mut Vec<u64>) {
+        let (source, target) = (self.node(edge.source), self.node(edge.target));
+        keys.extend(KeyKind::of(edge.kind).iter().map(|kind| kind.key(source, target)));
+    }
+}

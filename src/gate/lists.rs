@@ -1,0 +1,118 @@
+//! The small side of list blocks, held exactly: who subscribes to what, and which lists count.
+
+use std::io::{self, Read, Write};
+
+use super::{
+    keys::{Hasher, Node},
+    multimap::{Item, Multimap},
+};
+use crate::graph::{Account, Did, EdgeKind, Link, Status};
+
+#[derive(Clone)]
+pub struct Lists {
+    /// Subscriber to list, an item for each record. The tag's low bit is set for a mute.
+    subscriptions: Multimap,
+    /// Moderation list to owner.
+    owners: Multimap,
+    /// Owner to moderation list.
+    owned: Multimap,
+    /// Inactive accounts, but only those that owned a list at the time: there are millions of
+    /// others. One that is missing here merely sends a check to the store.
+    inactive: Multimap,
+}
+
+/// Changes to [`Lists`], in log order.
+#[derive(Clone, Default)]
+pub struct ListEdits {
+    subscriptions: Vec<(Item, bool)>,
+    owned: Vec<(Item, bool)>,
+    inactive: Vec<(Item, bool)>,
+}
+
+impl ListEdits {
+    pub fn link(&mut self, hasher: Hasher, link: &Link, is_present: bool) {
+        let (edits, is_mute) = match link.edge.kind {
+            EdgeKind::ListBlock => (&mut self.subscriptions, false),
+            EdgeKind::ListMute => (&mut self.subscriptions, true),
+            EdgeKind::ModList => (&mut self.owned, false),
+            _ => return,
+        };
+        let (key, value) = (hasher.node(&*link.edge.source), hasher.node(&*link.edge.target));
+        let tag = (hasher.node(&*link.rkey) as u32) << 1 | u32::from(is_mute);
+        edits.push((Item { key, value, tag }, is_present));
+    }
+
+    pub fn account(&mut self, hasher: Hasher, did: &Did, account: &Account) {
+        let item = Item { key: hasher.node(&**did), value: 0, tag: 0 };
+        self.inactive.push((item, account.status != Status::Active));
+    }
+
+    pub fn append(&mut self, later: &Self) {
+        self.subscriptions.extend(&later.subscriptions);
+        self.owned.extend(&later.owned);
+        self.inactive.extend(&later.inactive);
+    }
+}
+
+fn inverted(item: Item) -> Item {
+    Item { key: item.value, value: item.key, tag: item.tag }
+}
+
+impl Lists {
+    /// From the rows of a scan, which are all present.
+    pub fn new(scanned: ListEdits) -> Self {
+        let items = |edits: Vec<(Item, bool)>| edits.into_iter().map(|(item, _)| item);
+        let owners = Multimap::new(items(scanned.owned.clone()).map(inverted).collect());
+        let owned = Multimap::new(items(scanned.owned).collect());
+        let inactive = items(scanned.inactive).filter(|item| !owned.get(item.key).is_empty());
+        Self {
+            subscriptions: Multimap::new(items(scanned.subscriptions).collect()),
+            inactive: Multimap::new(inactive.collect()),
+            owners,
+            owned,
+        }
+    }
+
+    pub fn edit(&mut self, mut edits: ListEdits) {
+        self.subscriptions.edit(edits.subscriptions);
+        self.owners.edit(
+            edits.owned.iter().map(|&(item, is_present)| (inverted(item), is_present)).collect(),
+        );
+        self.owned.edit(edits.owned);
+        edits.inactive.retain(|(item, _)| {
+            !self.owned.get(item.key).is_empty() || !self.inactive.get(item.key).is_empty()
+        });
+        self.inactive.edit(edits.inactive);
+    }
+
+    /// The lists that an account subscribes to, each with whether it mutes rather than blocks.
+    #[inline]
+    pub fn subscriptions(&self, account: Node) -> impl Iterator<Item = (Node, bool)> + Clone {
+        self.subscriptions.get(account).iter().map(|item| (item.value, item.tag & 1 == 1))
+    }
+
+    pub fn may_be_in_force(&self, list: Node) -> bool {
+        self.owners.get(list).iter().any(|item| self.inactive.get(item.value).is_empty())
+    }
+
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.count()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.parts().iter().map(|part| part.bytes()).sum()
+    }
+
+    fn parts(&self) -> [&Multimap; 4] {
+        [&self.subscriptions, &self.owners, &self.owned, &self.inactive]
+    }
+
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        self.parts().iter().try_for_each(|part| part.write_to(out))
+    }
+
+    pub fn read_from(input: &mut impl Read) -> io::Result<Self> {
+        let mut read = || Multimap::read_from(input);
+        Ok(Self { subscriptions: read()?, owners: read()?, owned: read()?, inactive: read()? })
+    }
+}

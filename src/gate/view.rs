@@ -1,0 +1,190 @@
+//! The gate as of one log position, and the questions it can dismiss.
+
+use super::{
+    keys::{Hasher, KeyKind, Node},
+    layers::{Base, Live},
+    lists::Lists,
+};
+use crate::{graph::Flags, store::Mark};
+
+/// Bounds the memory of one screening, whatever the accounts subscribe to.
+const PROBES_PER_BATCH: usize = 4096;
+
+/// Holds every edge up to `mark`. Immutable, except that later keys may appear in its live layers.
+#[derive(Clone)]
+pub struct View {
+    pub(super) mark: Mark,
+    pub(super) hasher: Hasher,
+    pub(super) base: Base,
+    pub(super) base_keys: usize,
+    pub(super) live: Live,
+    pub(super) lists: Lists,
+}
+
+/// What the gate holds, for status and metrics.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FilterSize {
+    pub keys: usize,
+    pub bytes: usize,
+    pub sealed_keys: usize,
+    pub sealed_bytes: usize,
+    pub subscriptions: usize,
+    /// Subscriptions and list validity; not part of `bytes`.
+    pub list_bytes: usize,
+}
+
+/// A question about a list: is `member` on it?
+#[derive(Clone, Copy)]
+struct ListProbe {
+    list: Node,
+    member: Node,
+    pair: u32,
+    flag: Flags,
+}
+
+impl View {
+    pub fn position(&self) -> u64 {
+        self.mark.position
+    }
+
+    /// For each pair that the gate cannot dismiss, its index and the flags that may be set, in
+    /// order. Nobody blocks or mutes themselves, which is left to the caller.
+    pub fn screen(&self, pairs: &[(&str, &str)], asked: Flags) -> Vec<(usize, Flags)> {
+        let mut maybes = Vec::new();
+        let mut nodes = Vec::with_capacity(pairs.len());
+        for page in pairs.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
+            let actor = self.hasher.node(page[0].0);
+            nodes.extend(page.iter().map(|(_, other)| (actor, self.hasher.node(other))));
+        }
+        let mut keys = Vec::with_capacity(3 * nodes.len());
+        self.screen_direct(&nodes, asked, &mut keys, &mut maybes);
+        self.screen_lists(&nodes, asked, &mut keys, &mut maybes);
+
+        maybes.sort_unstable_by_key(|&(pair, _)| pair);
+        maybes.dedup_by(|later, kept| {
+            let is_same_pair = later.0 == kept.0;
+            if is_same_pair {
+                kept.1 |= later.1;
+            }
+            is_same_pair
+        });
+        maybes
+    }
+
+    /// Whether `member` may be on `list`, and the list may count.
+    pub fn may_list(&self, list: &str, member: &str) -> bool {
+        let (list, member) = (self.hasher.node(list), self.hasher.node(member));
+        self.contains(KeyKind::Member.key(list, member)) && self.passes_second_look(list, member)
+    }
+
+    pub fn size(&self) -> FilterSize {
+        let is_sealed = usize::from(matches!(self.base, Base::Sealed(_)));
+        FilterSize {
+            keys: self.base_keys + self.live.tally.keys,
+            bytes: self.base.bytes() + self.live.bytes(),
+            sealed_keys: is_sealed * self.base_keys,
+            sealed_bytes: is_sealed * self.base.bytes(),
+            subscriptions: self.lists.subscription_count(),
+            list_bytes: self.lists.bytes(),
+        }
+    }
+
+    /// Probes all of a page's direct edges in one batch: a run of keys for each question asked.
+    fn screen_direct(
+        &self,
+        nodes: &[(Node, Node)],
+        asked: Flags,
+        keys: &mut Vec<u64>,
+        maybes: &mut Vec<(usize, Flags)>,
+    ) {
+        let questions = [
+            (Flags::BLOCKING, KeyKind::Block, false),
+            (Flags::BLOCKED_BY, KeyKind::Block, true),
+            (Flags::MUTED | Flags::SCOPED_MUTES, KeyKind::Mute, false),
+        ];
+        let mut runs = [Flags::NONE; 3];
+        let questions = questions.into_iter().filter(|(flags, ..)| asked.intersects(*flags));
+        for (run, (flags, kind, is_reversed)) in runs.iter_mut().zip(questions) {
+            *run = flags;
+            match is_reversed {
+                false => keys.extend(nodes.iter().map(|&(actor, other)| kind.key(actor, other))),
+                true => keys.extend(nodes.iter().map(|&(actor, other)| kind.key(other, actor))),
+            }
+        }
+        self.find(keys, |at| maybes.push((at % nodes.len(), runs[at / nodes.len()])));
+    }
+
+    /// Starts from each side's subscriptions, so neither a list's size nor the number of lists
+    /// that someone is on costs anything.
+    fn screen_lists(
+        &self,
+        nodes: &[(Node, Node)],
+        asked: Flags,
+        keys: &mut Vec<u64>,
+        maybes: &mut Vec<(usize, Flags)>,
+    ) {
+        let mut run = |probes: &mut Vec<ListProbe>| {
+            keys.clear();
+            keys.extend(probes.iter().map(|probe| KeyKind::Member.key(probe.list, probe.member)));
+            self.find(keys, |at| {
+                let ListProbe { list, member, pair, flag } = probes[at];
+                if self.passes_second_look(list, member) {
+                    maybes.push((pair as usize, flag));
+                }
+            });
+            probes.clear();
+        };
+        let mut probes = Vec::new();
+        let mut start = 0;
+        for page in nodes.chunk_by(|a, b| a.0 == b.0) {
+            let actor = page[0].0;
+            let others = page.iter().zip(start..).map(|(&(_, other), pair)| (other, pair));
+            start += page.len() as u32;
+            for (list, is_mute) in self.lists.subscriptions(actor) {
+                let flag = if is_mute { Flags::MUTED_BY_LIST } else { Flags::BLOCKING_BY_LIST };
+                if asked.intersects(flag) {
+                    probes.extend(others.clone().map(|(member, pair)| ListProbe {
+                        list,
+                        member,
+                        pair,
+                        flag,
+                    }));
+                }
+                if probes.len() >= PROBES_PER_BATCH {
+                    run(&mut probes);
+                }
+            }
+            let flag = Flags::BLOCKED_BY_LIST;
+            for (other, pair) in others.filter(|_| asked.intersects(flag)) {
+                for (list, _) in self.lists.subscriptions(other).filter(|(_, is_mute)| !is_mute) {
+                    probes.push(ListProbe { list, member: actor, pair, flag });
+                }
+                if probes.len() >= PROBES_PER_BATCH {
+                    run(&mut probes);
+                }
+            }
+        }
+        run(&mut probes);
+    }
+
+    fn passes_second_look(&self, list: Node, member: Node) -> bool {
+        self.contains(KeyKind::MemberAgain.key(list, member)) && self.lists.may_be_in_force(list)
+    }
+
+    /// May report a key more than once.
+    fn find(&self, keys: &[u64], mut on_maybe: impl FnMut(usize)) {
+        if let [] | [_] | [_, _] = keys {
+            // Too few to repay a pipeline's setting up.
+            return (0..keys.len()).filter(|&at| self.contains(keys[at])).for_each(on_maybe);
+        }
+        self.base.find(keys, &mut on_maybe);
+        for layer in &self.live.layers {
+            layer.find(keys.iter().copied(), &mut on_maybe);
+        }
+    }
+
+    pub(super) fn contains(&self, key: u64) -> bool {
+        self.base.contains(key) || self.live.layers.iter().any(|layer| layer.contains(key))
+    }
+}

@@ -1,0 +1,30 @@
+//! The net effect of events on stored rows: what the change log records.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Account, Did, Link, Micros, Note, Record, RecordKey, Resync};
+
+/// The new state of one row. Part of the log's stored format: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Record { key: RecordKey, old: Option<Record>, new: Option<Record>, time: Micros },
+    Account { did: Did, account: Account },
+    Resync { did: Did, resync: Resync, pending: bool },
+    Note { name: String, note: Note },
+}
+
+impl Change {
+    /// The link that this change writes, and the one that it removes.
+    pub fn links(&self) -> (Option<Link>, Option<Link>) {
+        let Self::Record { key, old, new, .. } = self else {
+            return (None, None);
+        };
+        let link_of = |record: &Option<Record>| record.as_ref()?.link(key);
+        let (added, removed) = (link_of(new), link_of(old));
+        // A changed scope overwrites its row; deleting the row too would lose the mute.
+        let is_overwritten =
+            |removed: &Link| added.as_ref().is_some_and(|added| added.edge == removed.edge);
+        let removed = removed.filter(|removed| !is_overwritten(removed));
+        (added, removed)
+    }
+}

@@ -1,0 +1,51 @@
+//! Instants, as the streams count them.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Microseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Micros(pub i64);
+
+impl Micros {
+    pub fn now() -> Self {
+        Self(Timestamp::now().as_microsecond())
+    }
+
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span_micros(span)))
+    }
+
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span_micros(span)))
+    }
+
+    /// The time from `self` until now; zero if `self` lies ahead.
+    pub fn age(self) -> Duration {
+        Duration::from_micros(Self::now().0.saturating_sub(self.0).max(0) as u64)
+    }
+}
+
+fn span_micros(span: Duration) -> i64 {
+    span.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// Reads RFC 3339, which requires a time zone.
+impl FromStr for Micros {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(text.parse::<Timestamp>()?.as_microsecond()))
+    }
+}
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match Timestamp::from_microsecond(self.0) {
+            Ok(time) => time.fmt(f),
+            Err(_) => write!(f, "{} µs", self.0),
+        }
+    }
+}

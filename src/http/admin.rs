@@ -1,0 +1,71 @@
+//! What operators and the `--server` commands call.
+
+use axum::{Json, body::Body, http::header, response::IntoResponse};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Api, Reply, Request,
+    access::{Grants, Scope},
+    error::ApiError,
+    mutes::write,
+    request::{parse_json, read_body},
+};
+use crate::{
+    graph::{Event, Micros, Repair},
+    ingest::{self, LocalSink},
+    source::Sink,
+};
+
+const MAX_BODY_BYTES: usize = 64 << 20;
+
+/// Rebuilds this instance's gate from the store, seals it and saves the snapshot.
+#[utoipa::path(post, path = "/v1/admin/rebuild", responses((status = 200, body = Object)))]
+pub async fn rebuild(api: &Api) -> Reply {
+    api.gate.rebuild().await.map_err(ApiError::unavailable)?;
+    Ok(Json(json!({"position": api.gate.position(), "filter": api.gate.size()})).into_response())
+}
+
+/// Stores events, given as an array of an export's lines.
+#[utoipa::path(post, path = "/v1/admin/events", request_body = Vec<Object>, responses((status = 200, body = Object)))]
+pub async fn events(api: &Api, request: Request) -> Reply {
+    let body = read_body(request.into_body(), MAX_BODY_BYTES, api.limits.client_timeout).await?;
+    let events: Vec<Event> = parse_json(&body)?;
+    events
+        .iter()
+        .try_for_each(Event::validate)
+        .map_err(|cause| ApiError::invalid("body", cause))?;
+    write(api, events, None).await
+}
+
+/// The stored cursors, gaps and backfill bookmarks.
+#[utoipa::path(get, path = "/v1/admin/notes", responses((status = 200, body = Object)))]
+pub async fn notes(api: &Api) -> Reply {
+    Ok(Json(api.store.notes().await?).into_response())
+}
+
+#[derive(Deserialize, utoipa::ToSchema)]
+struct Settle {
+    #[schema(value_type = String)]
+    repair: Repair,
+    #[schema(value_type = i64)]
+    until: Micros,
+}
+
+/// Finishes the resyncs whose replacement records a backfill or an import has now supplied.
+#[utoipa::path(post, path = "/v1/admin/settle", request_body = inline(Settle), responses((status = 200, body = Object)))]
+pub async fn settle(api: &Api, request: Request) -> Reply {
+    let body = read_body(request.into_body(), 1 << 20, api.limits.client_timeout).await?;
+    let Settle { repair, until } = parse_json(&body)?;
+    let sink = LocalSink { ingest: api.ingest.clone(), term: None };
+    sink.settle(repair, until).await.map_err(ApiError::unavailable)?;
+    Ok(Json(json!({})).into_response())
+}
+
+/// Everything in the store, mutes included, so the `mutes` scope is needed too.
+#[utoipa::path(get, path = "/v1/admin/export", responses((status = 200, content_type = "application/jsonl", body = String)))]
+pub fn export(api: &Api, grants: Grants) -> Reply {
+    grants.require(Scope::Mutes)?;
+    let headers = [(header::CONTENT_TYPE, "application/jsonl"), (header::CONNECTION, "close")];
+    Ok((headers, Body::from_stream(ingest::export::export(api.store.clone()))).into_response())
+}

@@ -1,0 +1,118 @@
+//! The records behind an answer: our own `/v1/explain`, and the lexicon's `getRelationships`.
+
+use std::collections::BTreeMap;
+
+use axum::{Json, http::StatusCode, response::IntoResponse};
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::{
+    Api, Reply, Request,
+    access::{Grants, Scope},
+    error::ApiError,
+    request::Query,
+};
+use crate::{
+    graph::{Flags, Link, is_did},
+    lookup::Path,
+};
+
+/// The lexicon's limit.
+const MAX_OTHERS: usize = 30;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Explanation<'a> {
+    actor: &'a str,
+    other: &'a str,
+    position: u64,
+    /// The answer, as `/v1/check` gives it.
+    flags: BTreeMap<&'static str, bool>,
+    /// False if the token lacks the `mutes` scope.
+    includes_mutes: bool,
+    #[schema(inline)]
+    paths: Vec<ExplainedPath>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ExplainedPath {
+    /// The flag that this path sets, or would set.
+    flag: &'static str,
+    in_force: bool,
+    /// Why the path is void.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    list: Option<String>,
+    /// URIs of the blocks, or of the subscriptions and items. A mute set by API or bsync has none.
+    records: Vec<String>,
+}
+
+/// Every record behind the answer for a pair, and the paths that are void, with the reason.
+#[utoipa::path(get, path = "/v1/explain", params(("actor" = String, Query), ("other" = String, Query)),
+    responses((status = 200, body = inline(Explanation))))]
+pub async fn explain(api: &Api, request: &Request, grants: Grants) -> Reply {
+    let query = Query::of(request.uri());
+    let (actor, other) = (query.account("actor")?, query.account("other")?);
+    let includes_mutes = grants.allows(Scope::Mutes);
+    let asked = if includes_mutes { Flags::ALL } else { Flags::BLOCKS };
+    let (position, found) = api.lookup.explain((actor, other), asked).await?;
+
+    let answer = Path::answer(&found);
+    let mut paths = Vec::new();
+    for path in &found {
+        let overridden = (!answer.intersects(path.flags)).then_some("a full mute overrides it");
+        let reason = path.void.or(overridden);
+        paths.extend(path.flags.names().map(|flag| ExplainedPath {
+            flag,
+            in_force: reason.is_none(),
+            reason,
+            list: path.list.as_ref().map(ToString::to_string),
+            records: path.links.iter().filter_map(Link::uri).collect(),
+        }));
+    }
+    let flags = answer.names().map(|name| (name, true)).collect();
+    Ok(Json(Explanation { actor, other, position, flags, includes_mutes, paths }).into_response())
+}
+
+/// The block fields of the lexicon's call. As in the reference AppView, `*ByList` is the list's URI.
+#[utoipa::path(get, path = "/xrpc/app.bsky.graph.getRelationships",
+    params(("actor" = String, Query), ("others" = Option<Vec<String>>, Query)),
+    responses((status = 200, body = Object)))]
+pub async fn relationships(api: &Api, request: &Request) -> Reply {
+    let query = Query::of(request.uri());
+    let actor: String = query.required("actor")?;
+    if !is_did(&actor) {
+        let message = "actor: not a DID; handles are not resolved";
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, "ActorNotFound", message));
+    }
+    let others: Vec<_> = query.all("others").collect();
+    if others.len() > MAX_OTHERS {
+        return Err(ApiError::invalid("others", "at most 30; /v1/check takes more"));
+    }
+    // An account has no relationship with itself, which makes that a placeholder for a handle.
+    let pairs: Vec<_> =
+        others.iter().map(|&other| (&*actor, if is_did(other) { other } else { &actor })).collect();
+    let (_, paths) = api.lookup.paths_in_force(&pairs, Flags::BLOCKS).await?;
+
+    let bare = |&other: &&str| match is_did(other) {
+        true => json!({"$type": "app.bsky.graph.defs#relationship", "did": other}),
+        false => {
+            json!({"$type": "app.bsky.graph.defs#notFoundActor", "actor": other, "notFound": true})
+        }
+    };
+    let mut relationships: Vec<_> = others.iter().map(bare).collect();
+    for path in paths.iter().rev() {
+        let uri = path
+            .list
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| path.links.iter().find_map(Link::uri));
+        // A block that was bulk-loaded without a key must still show.
+        let uri = uri.unwrap_or_else(|| format!("at://{}", path.links[0].edge.source));
+        path.flags.names().for_each(|name| relationships[path.pair][name] = json!(uri));
+    }
+    Ok(Json(json!({"actor": actor, "relationships": relationships})).into_response())
+}

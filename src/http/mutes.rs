@@ -1,0 +1,123 @@
+//! Setting and removing mutes, on the writer or through it.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    http::{HeaderValue, header},
+    response::IntoResponse,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Api, Reply, Request, error::ApiError, request::Query};
+use crate::{
+    graph::{Event, Scope, Subject},
+    log::{Role, Term},
+    source::xrpc,
+};
+
+/// Marks a forwarded request, which is never forwarded again.
+const FORWARDED: &str = "blocksieve-forwarded";
+const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Written {
+    /// Pass this as `minPosition` to see the write on any instance.
+    position: u64,
+}
+
+pub fn forwarding_client() -> reqwest::Result<reqwest::Client> {
+    let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let authorities = rustls_native_certs::load_native_certs().certs;
+    let authorities = authorities.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok());
+    client
+        .tls_certs_only(authorities)
+        .connect_timeout(Duration::from_secs(1))
+        .timeout(WRITE_DEADLINE)
+        .build()
+}
+
+/// Mutes an account or a list, replacing any earlier scope. Answers once the write is durable.
+#[utoipa::path(put, path = "/v1/mutes",
+    params(("actor" = String, Query), ("subject" = String, Query, description = "A DID or a list URI"),
+        ("onlyReposts" = Option<bool>, Query), ("onlyQuoteposts" = Option<bool>, Query)),
+    responses((status = 200, body = inline(Written))))]
+pub async fn mute(api: &Api, request: &Request) -> Reply {
+    let query = Query::of(request.uri());
+    let scope = Scope {
+        only_reposts: query.optional("onlyReposts")?.unwrap_or(false),
+        only_quoteposts: query.optional("onlyQuoteposts")?.unwrap_or(false),
+    };
+    set(api, request, &query, Some(scope)).await
+}
+
+/// Removes a mute. Answers once the write is durable.
+#[utoipa::path(delete, path = "/v1/mutes",
+    params(("actor" = String, Query), ("subject" = String, Query, description = "A DID or a list URI")),
+    responses((status = 200, body = inline(Written))))]
+pub async fn unmute(api: &Api, request: &Request) -> Reply {
+    set(api, request, &Query::of(request.uri()), None).await
+}
+
+async fn set(api: &Api, request: &Request, query: &Query<'_>, scope: Option<Scope>) -> Reply {
+    let (actor, subject) = (query.required("actor")?, query.required("subject")?);
+    if matches!(subject, Subject::List(_)) && scope.is_some_and(|scope| scope != Scope::FULL) {
+        return Err(ApiError::invalid(
+            "subject",
+            "onlyReposts and onlyQuoteposts apply to accounts, not lists",
+        ));
+    }
+    let role = api.role.borrow().clone();
+    let term = match role {
+        Role::Writer(term) if term.is_current() => Some(term),
+        _ if request.headers().contains_key(FORWARDED) => {
+            return Err(ApiError::unavailable("the writer has changed"));
+        }
+        Role::Reader(Some(writer)) => match forward(api, request, &writer).await {
+            Some(reply) => return reply,
+            None => None,
+        },
+        // With no writer to be reached, the log keeps a write of our own in order just as well.
+        _ => None,
+    };
+    let written = tokio::time::timeout(
+        WRITE_DEADLINE,
+        write(api, vec![Event::Mute { actor, subject, scope }], term),
+    );
+    written.await.map_err(|_| {
+        ApiError::unavailable("the store is too slow; the write may or may not last")
+    })?
+}
+
+pub async fn write(api: &Api, events: Vec<Event>, term: Option<Term>) -> Reply {
+    Ok(Json(Written { position: api.ingest.submit(Arc::new(events), term).await? }).into_response())
+}
+
+/// `None` if the writer never received the request.
+async fn forward(api: &Api, request: &Request, writer: &str) -> Option<Reply> {
+    let url = format!("{writer}{}", request.uri().path_and_query()?);
+    let mut forwarded = api
+        .peers
+        .as_ref()?
+        .request(request.method().clone(), url)
+        .header(FORWARDED, HeaderValue::from_static("1"));
+    if let Some(token) = request.headers().get(header::AUTHORIZATION) {
+        forwarded = forwarded.header(header::AUTHORIZATION, token);
+    }
+    let written = match forwarded.send().await {
+        Err(error) if error.is_connect() => return None,
+        // The URL would name the parties to the mute.
+        Err(error) => Err(error.without_url().into()),
+        Ok(reply) => async { xrpc::json::<Written>(xrpc::check(reply).await?).await }.await,
+    };
+    Some(match written {
+        Ok(written) => {
+            // As a courtesy, the next check here sees the write even without `minPosition`.
+            let _ = api.lookup.wait_for(Some(written.position)).await;
+            Ok(Json(written).into_response())
+        }
+        Err(error) => {
+            Err(ApiError::unavailable(format!("the writer did not confirm the write: {error:#}")))
+        }
+    })
+}

@@ -1,0 +1,40 @@
+//! The shapes of the replies that the hot routes write by hand, for the OpenAPI document.
+#![expect(dead_code, reason = "these types are only described, never built")]
+
+use utoipa::ToSchema;
+
+#[derive(ToSchema)]
+pub struct Blocked {
+    blocked: bool,
+}
+
+#[derive(ToSchema)]
+pub struct Muted {
+    muted: bool,
+}
+
+#[derive(ToSchema)]
+pub struct CheckReply {
+    /// The answer is at least as fresh as this entry of the change log.
+    position: u64,
+    #[schema(inline)]
+    matches: Vec<Match>,
+}
+
+/// Flags are from the actor's side, and absent when false.
+#[derive(ToSchema)]
+#[schema(rename_all = "camelCase")]
+struct Match {
+    index: usize,
+    did: Option<String>,
+    /// `InvalidDid`.
+    error: Option<String>,
+    blocking: Option<bool>,
+    blocked_by: Option<bool>,
+    blocking_by_list: Option<bool>,
+    blocked_by_list: Option<bool>,
+    muted: Option<bool>,
+    muted_by_list: Option<bool>,
+    muted_reposts: Option<bool>,
+    muted_quoteposts: Option<bool>,
+}

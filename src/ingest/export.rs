@@ -1,0 +1,66 @@
+//! Everything in a store, as the events that would rebuild it.
+
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt, stream};
+use tokio::sync::mpsc;
+
+use crate::{
+    graph::{Body, Collection, Event, Record},
+    source::file::export::{FORMAT_VERSION, Footer, Header, write_line},
+    store::{Result, Row, Store, Table, scan_pages},
+};
+
+/// The export's bytes, a page at a time. After a failure it ends without its footer.
+pub fn export(store: Arc<dyn Store>) -> impl Stream<Item = Result<Vec<u8>>> {
+    let (pages, mut received) = mpsc::channel(2);
+    tokio::spawn(async move {
+        if let Err(error) = write(&*store, &pages).await {
+            let _ = pages.send(Err(error)).await;
+        }
+    });
+    stream::poll_fn(move |context| received.poll_recv(context))
+}
+
+async fn write(store: &dyn Store, pages: &mpsc::Sender<Result<Vec<u8>>>) -> Result<()> {
+    // Read first, so that the cursors lead a restored store through whatever changes meanwhile;
+    // written last, so that a restore which is cut short has none.
+    let notes = store.notes().await?;
+    let (mut page, mut count) = (Vec::new(), notes.len() as u64);
+    write_line(&mut page, &Header { blocksieve_export: FORMAT_VERSION });
+    // Accounts first: a floor sweeps the records that are there when it arrives.
+    for table in [Table::Accounts, Table::Records, Table::Resyncs] {
+        for range in 0..store.ranges(table) {
+            let mut scan = std::pin::pin!(scan_pages(|resume| store.scan(table, range, resume)));
+            while let Some(rows) = scan.try_next().await? {
+                for event in rows.into_iter().filter_map(to_event) {
+                    write_line(&mut page, &event);
+                    count += 1;
+                }
+                if pages.send(Ok(std::mem::take(&mut page))).await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+    }
+    for (name, note) in notes {
+        write_line(&mut page, &Event::InitialNote { name, note });
+    }
+    write_line(&mut page, &Footer { end_of_export: count });
+    let _ = pages.send(Ok(page)).await;
+    Ok(())
+}
+
+fn to_event(row: Row) -> Option<Event> {
+    Some(match row {
+        Row::Record(key, Record { body: Some(Body::Mute { subject, scope }), .. })
+            if key.collection == Collection::DirectMute =>
+        {
+            Event::Mute { actor: key.author, subject, scope: Some(scope) }
+        }
+        Row::Record(key, record) => Event::Record { key, record },
+        Row::Account(did, account) => Event::Account { did, account },
+        Row::Resync(did, resync) => Event::Resync { did, resync },
+        Row::Link(_) => return None,
+    })
+}

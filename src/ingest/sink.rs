@@ -1,0 +1,74 @@
+//! The write path as a source sees it: one that waits out a store's passing failures.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use super::{Ingest, IngestError, resyncs};
+use crate::{
+    backoff::Backoff,
+    graph::{Event, Micros, Notes, Repair},
+    log::Term,
+    source::{BATCH_EVENTS, Sink},
+    store::StoreError,
+};
+
+/// How long a command waits for the store. A serving instance waits for as long as its term lasts.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct LocalSink {
+    pub ingest: Ingest,
+    pub term: Option<Term>,
+}
+
+impl LocalSink {
+    async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, IngestError>>,
+    {
+        let (began, mut backoff) = (Instant::now(), Backoff::up_to(Duration::from_secs(2)));
+        loop {
+            match attempt().await {
+                Err(IngestError::Store(StoreError::Unavailable(cause)))
+                    if self.term.is_some() || began.elapsed() < PATIENCE =>
+                {
+                    tracing::warn!(cause, "the store is unavailable; trying again");
+                    backoff.pause().await;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for LocalSink {
+    async fn commit(&self, events: Vec<Event>) -> Result<()> {
+        let events = Arc::new(events);
+        self.retrying(|| self.ingest.submit(events.clone(), self.term.clone())).await.map(drop)
+    }
+
+    async fn notes(&self) -> Result<Notes> {
+        // An empty write finishes any logged entry, and with it that entry's cursor.
+        self.commit(Vec::new()).await?;
+        self.retrying(|| async { Ok(self.ingest.store.notes().await?) }).await
+    }
+
+    async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
+        let pending =
+            self.retrying(|| async { Ok(resyncs::pending(&*self.ingest.store).await?) }).await?;
+        let due = pending
+            .into_iter()
+            .filter(|(_, resync)| resync.repair == repair && resync.time <= until);
+        let events: Vec<_> = due.map(|(did, resync)| Event::Resynced { did, resync }).collect();
+        // Each may sweep many records.
+        for events in events.chunks(BATCH_EVENTS / 64) {
+            self.commit(events.to_vec()).await?;
+        }
+        Ok(())
+    }
+}

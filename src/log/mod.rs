@@ -1,0 +1,157 @@
+//! The change log: the one order in which all writes happen, whoever makes them.
+//!
+//! A writer resolves events against the rows as of some head and appends the result to the next
+//! slot, on condition that it is free. So writers can't diverge, and the lease only saves them
+//! from competing.
+
+mod lease;
+
+use std::{sync::Arc, time::Duration};
+
+pub use lease::{Leadership, Role, Term};
+
+use crate::{
+    chaos::crash_point,
+    graph::{Change, Micros},
+    store::{Entry, Head, Mark, Position, Result, Store},
+};
+
+/// Well under the size at which ScyllaDB warns about a cell.
+const MAX_ENTRY_BYTES: usize = 256 << 10;
+/// Room for an entry's own fields.
+const ENTRY_HEADER_BYTES: usize = 64;
+/// At most 8 MiB in one read.
+const ENTRIES_PER_READ: u64 = 32;
+
+#[derive(Clone)]
+pub struct Log {
+    store: Arc<dyn Store>,
+}
+
+/// What a follower finds after the entry it has.
+pub enum Following {
+    Entries(Vec<Entry>),
+    UpToDate,
+    /// The log no longer leads from that entry to the head.
+    Lost(&'static str),
+}
+
+impl Log {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store }
+    }
+
+    /// Cuts changes into entries of bounded size, keeping their order.
+    pub fn pieces(changes: Vec<Change>) -> Vec<Vec<Change>> {
+        let mut pieces: Vec<Vec<Change>> = Vec::new();
+        let mut room = 0;
+        for change in changes {
+            let size =
+                postcard::serialize_with_flavor(&change, postcard::ser_flavors::Size::default())
+                    .expect("a change always serializes");
+            if size > room {
+                pieces.push(Vec::new());
+                room = MAX_ENTRY_BYTES - ENTRY_HEADER_BYTES;
+            }
+            room = room.saturating_sub(size);
+            pieces.last_mut().expect("a piece was just begun").push(change);
+        }
+        pieces
+    }
+
+    /// Logs and applies changes that were resolved as of `head`. `None` if another entry got there
+    /// first, perhaps one of ours whose append timed out: apply it, and resolve again.
+    pub async fn append(
+        &self,
+        head: &mut Head,
+        changes: Vec<Change>,
+    ) -> Result<Option<Arc<Entry>>> {
+        let entry = Arc::new(Entry::after(head.mark, head.written, changes));
+        crash_point("before-append");
+        if !self.store.append(&entry).await? {
+            if let Some(winner) = self.store.settled_entry(entry.mark.position).await? {
+                self.store.apply(&winner).await?;
+            }
+            return Ok(None);
+        }
+        crash_point("after-append");
+        // A writer that slept through a trim has found a slot free only because it was dropped.
+        if self.store.is_shared() && self.store.head().await?.start > entry.mark.position {
+            return Ok(None);
+        }
+        self.store.apply(&entry).await?;
+        crash_point("after-apply");
+        *head = Head { mark: entry.mark, written: entry.written, ..*head };
+        Ok(Some(entry))
+    }
+
+    /// Applies the entry after `head`, if one was logged. Returns whether there was one.
+    pub async fn finish_next(&self, head: &Head) -> Result<bool> {
+        let Some(entry) = self.store.entries(head.mark.position + 1, 1).await?.pop() else {
+            return Ok(false);
+        };
+        self.store.apply(&entry).await?;
+        Ok(true)
+    }
+
+    /// Applies the last `span` of the log again. A CQL server syncs conditional writes at once but
+    /// plain ones only every few seconds, so a crash can lose rows and keep their entries.
+    pub async fn redo(&self, span: Duration) -> Result<()> {
+        let head = self.store.head().await?;
+        let mut next = self.first_since(&head, head.written.minus(span)).await?;
+        while let entries = self.store.entries(next, ENTRIES_PER_READ as usize).await?
+            && !entries.is_empty()
+        {
+            for entry in &entries {
+                self.store.apply(entry).await?;
+            }
+            next += entries.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// The next applied entries after `mark`, up to `head`.
+    pub async fn follow(&self, mark: Mark, head: &Head) -> Result<Following> {
+        if mark == head.mark {
+            return Ok(Following::UpToDate);
+        }
+        if mark.position >= head.mark.position {
+            return Ok(Following::Lost("the log's head went back, as after a restore"));
+        }
+        if mark.position + 1 < head.start {
+            return Ok(Following::Lost("the log has been trimmed since"));
+        }
+        let count = (head.mark.position - mark.position).min(ENTRIES_PER_READ);
+        let entries = self.store.entries(mark.position + 1, count as usize).await?;
+        Ok(match entries.first() {
+            None => Following::Lost("the log has a hole"),
+            Some(first) if !first.follows(mark) => {
+                Following::Lost("the log has been rewritten since")
+            }
+            Some(_) => Following::Entries(entries),
+        })
+    }
+
+    /// Drops entries older than `retention`, but never the head.
+    pub async fn trim(&self, retention: Duration) -> Result<()> {
+        let head = self.store.head().await?;
+        let start = self.first_since(&head, Micros::now().minus(retention)).await?;
+        if start > head.start.max(1) {
+            self.store.trim(start).await?;
+        }
+        Ok(())
+    }
+
+    /// The first entry written at or after `time`, or else the head.
+    async fn first_since(&self, head: &Head, time: Micros) -> Result<Position> {
+        let (mut low, mut high) = (head.start.max(1), head.mark.position);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.store.entries(middle, 1).await?.first() {
+                Some(entry) if entry.written >= time => high = middle,
+                _ => low = middle + 1,
+            }
+        }
+        Ok(low)
+    }
+}

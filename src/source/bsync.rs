@@ -1,0 +1,120 @@
+//! Mutes from bsync, the log in which Bluesky's AppView keeps them.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Health, Sink,
+    wire::Decoded,
+    xrpc::{self, Service},
+};
+use crate::{
+    backoff::Backoff,
+    graph::{Event, Micros, Note, Progress, Scope, account_of},
+};
+
+/// bsync holds an empty poll open; this is only for a server that doesn't.
+const PAUSE_WHEN_EMPTY: Duration = Duration::from_millis(250);
+
+/// By proto3's JSON rules, whatever is false or empty is left out.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    operations: Vec<Value>,
+    cursor: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct MuteOperation {
+    r#type: Value,
+    actor_did: String,
+    subject: String,
+    #[serde(flatten)]
+    scope: Scope,
+}
+
+pub fn health(service: &Service) -> Health {
+    let host = xrpc::host_of(service.url());
+    Health::new(format!("{}://{host}", service.url().scheme()), format!("bsync:{host}"))
+}
+
+/// Returns only if the sink gives up.
+pub async fn follow(service: Service, sink: Arc<dyn Sink>, health: Arc<Health>) -> Result<()> {
+    let mut cursor = match sink.notes().await?.get(&health.note_name) {
+        Some(Note::Source(progress)) => progress.cursor,
+        _ => None,
+    };
+    let mut backoff = Backoff::up_to(Duration::from_secs(15));
+    loop {
+        let scanned = scan(&service, cursor).await;
+        health.connected.store(scanned.is_ok(), Relaxed);
+        match scanned {
+            Ok((Decoded { mut events, refused }, next)) if next > cursor => {
+                refused.iter().for_each(|cause| health.reject(cause));
+                let (count, now) = (events.len() as u64, Micros::now());
+                let progress = Progress { cursor: next, time: now, updated: now, gaps: Vec::new() };
+                events.push(Event::Note {
+                    name: health.note_name.clone(),
+                    note: Note::Source(progress),
+                });
+                events.push(Event::Note { name: Note::MUTES.into(), note: Note::Mutes });
+                sink.commit(events).await?;
+                health.events.fetch_add(count, Relaxed);
+                cursor = next;
+                backoff.reset();
+            }
+            Ok(_) => tokio::time::sleep(PAUSE_WHEN_EMPTY).await,
+            Err(error) => {
+                tracing::warn!(
+                    source = health.url,
+                    "could not read mutes; trying again: {error:#}"
+                );
+                backoff.pause().await;
+            }
+        }
+    }
+}
+
+async fn scan(service: &Service, cursor: Option<u64>) -> Result<(Decoded, Option<u64>)> {
+    let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
+    let request = service.request(Method::POST, "/bsync.Service/ScanMuteOperations");
+    let reply = request.json(&json!({"cursor": cursor, "limit": 1000})).send().await?;
+    decode(&xrpc::body(xrpc::check(reply).await?).await?)
+}
+
+/// The events of one reply, and the cursor after them.
+pub fn decode(reply: &[u8]) -> Result<(Decoded, Option<u64>)> {
+    let Reply { operations, cursor } = serde_json::from_slice(reply)?;
+    let mut decoded = Decoded::default();
+    for operation in operations {
+        // The true cause would name the parties to a private mute.
+        let id = operation["id"].clone();
+        decoded.add(event(operation).map_err(|_| anyhow!("mute operation {id} is malformed")));
+    }
+    Ok((decoded, (!cursor.is_empty()).then(|| cursor.parse()).transpose()?))
+}
+
+fn event(operation: Value) -> Result<Option<Event>> {
+    let MuteOperation { r#type, actor_did, subject, scope } = serde_json::from_value(operation)?;
+    let actor = actor_did.parse()?;
+    let scope = match (r#type.as_str(), r#type.as_u64()) {
+        (Some("TYPE_ADD"), _) | (_, Some(1)) => Some(scope),
+        (Some("TYPE_REMOVE"), _) | (_, Some(2)) => None,
+        (Some("TYPE_CLEAR"), _) | (_, Some(3)) => return Ok(Some(Event::ClearMutes { actor })),
+        _ => bail!("unknown type"),
+    };
+    match subject.parse() {
+        Ok(subject) => Ok(Some(Event::Mute { actor, subject, scope })),
+        // A thread mute.
+        Err(_) if account_of(&subject).is_some() => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,14 @@
+//! Readers of files, all streaming.
+
+pub mod csv;
+pub mod export;
+pub mod json_lines;
+pub mod repo;
+pub mod segment;
+
+use crate::graph::Event;
+
+/// What a text file's reader reports for each row: its line number, and its event, nothing if it
+/// is none of our concern, or why it was refused. An error in return stops the reader.
+pub trait OnRow: FnMut(u64, anyhow::Result<Option<Event>>) -> anyhow::Result<()> {}
+impl<T: FnMut(u64, anyhow::Result<Option<Event>>) -> anyhow::Result<()>> OnRow for T {}

@@ -1,0 +1,159 @@
+//! Jetstream v2's archive: a segment file is a header and then blocks, each a zstd frame of
+//! columns. Numbers are little-endian.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::{
+    graph::{Event, Micros, Repair},
+    source::wire::{
+        Decoded,
+        jetstream::Sync,
+        record::{AccountStatus, Operation, Payload},
+    },
+};
+
+const HEADER_BYTES: usize = 256;
+const FORMAT_VERSION: u16 = 1;
+const MAX_FRAME_BYTES: u64 = 64 << 20;
+/// Usual blocks unpack to a few megabytes.
+const MAX_BLOCK_BYTES: u64 = 256 << 20;
+
+/// Reads a sealed segment's blocks in order.
+pub struct Segment<R> {
+    input: R,
+    blocks_left: u32,
+}
+
+impl<R: AsyncRead + Unpin> Segment<R> {
+    pub async fn open(mut input: R) -> Result<Self> {
+        let mut header = [0; HEADER_BYTES];
+        input.read_exact(&mut header).await.context("the segment has no header")?;
+        ensure!(
+            header.starts_with(b"jss0") && header[4..12] != [0; 8],
+            "this is not a sealed segment"
+        );
+        let version = u16::from_le_bytes([header[12], header[13]]);
+        ensure!(version <= FORMAT_VERSION, "the segment has format {version}; upgrade blocksieve");
+        Ok(Self { input, blocks_left: u32::from_le_bytes(header[14..18].try_into()?) })
+    }
+
+    /// The next block, still compressed.
+    pub async fn next_frame(&mut self) -> Result<Option<Vec<u8>>> {
+        let Some(left) = self.blocks_left.checked_sub(1) else { return Ok(None) };
+        self.blocks_left = left;
+        let length = self.input.read_u64_le().await.context("the segment is cut short")?;
+        ensure!(length <= MAX_FRAME_BYTES, "a compressed block is over the limit of 64 MiB");
+        let mut frame = vec![0; length as usize];
+        self.input.read_exact(&mut frame).await.context("the segment is cut short")?;
+        Ok(Some(frame))
+    }
+}
+
+/// One event of the archive.
+pub struct Row<'a> {
+    pub seq: u64,
+    pub time: Micros,
+    pub kind: u8,
+    pub collection: &'a [u8],
+    pub did: &'a [u8],
+    pub rkey: &'a [u8],
+    pub rev: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+/// Decodes a block's rows after sequence number `after`. Returns the last row's number and time.
+pub fn decode_block(frame: &[u8], after: u64, out: &mut Decoded) -> Result<Option<(u64, Micros)>> {
+    let mut last = None;
+    for_each_row(frame, |row| {
+        last = Some((row.seq, row.time));
+        if row.seq > after {
+            out.add(row.event());
+        }
+    })?;
+    Ok(last)
+}
+
+pub fn for_each_row(frame: &[u8], mut visit: impl FnMut(Row)) -> Result<()> {
+    let mut block = Vec::new();
+    zstd::Decoder::with_buffer(frame)?.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut block)?;
+    ensure!(block.len() as u64 <= MAX_BLOCK_BYTES, "a block unpacks to over the limit of 256 MiB");
+
+    let rest = &mut &block[..];
+    let rows = Numbers::take(rest, 1, 4)?.at(0) as usize;
+    let mut column = |width| Numbers::take(rest, rows, width);
+    let (seqs, witnessed, _indexed, kinds) = (column(8)?, column(8)?, column(8)?, column(1)?);
+    let lengths = [column(1)?, column(2)?, column(1)?, column(1)?, column(4)?];
+    let mut texts = [&block[..0]; 5];
+    for (text, lengths) in texts.iter_mut().zip(&lengths) {
+        *text = take(rest, (0..rows).map(|row| lengths.at(row) as usize).sum())?;
+    }
+    for row in 0..rows {
+        let [collection, did, rkey, rev, payload] = std::array::from_fn(|column| {
+            take(&mut texts[column], lengths[column].at(row) as usize).unwrap_or_default()
+        });
+        let (seq, time, kind) =
+            (seqs.at(row), Micros(witnessed.at(row) as i64), kinds.at(row) as u8);
+        visit(Row { seq, time, kind, collection, did, rkey, rev, payload });
+    }
+    Ok(())
+}
+
+impl Row<'_> {
+    fn event(&self) -> Result<Option<Event>> {
+        let (author, seen) = (str::from_utf8(self.did)?, self.time);
+        let action = match self.kind {
+            // 7 is a create that follows a resync.
+            1 | 2 | 7 => "create",
+            3 => "delete",
+            4 => return Ok(None),
+            5 => {
+                return serde_ipld_dagcbor::from_slice::<AccountStatus>(self.payload)?
+                    .event(author, seen);
+            }
+            6 => {
+                return serde_ipld_dagcbor::from_slice::<Sync>(self.payload)?.event(
+                    author,
+                    seen,
+                    Repair::Archive,
+                );
+            }
+            other => bail!("an archive row of unknown kind {other}"),
+        };
+        let [collection, rkey, rev] = [self.collection, self.rkey, self.rev]
+            .map(|text| str::from_utf8(text).unwrap_or("\u{fffd}"));
+        Operation {
+            author,
+            collection,
+            rkey,
+            rev,
+            action,
+            payload: Some(Payload::Cbor(self.payload)),
+            seen,
+        }
+        .event()
+    }
+}
+
+fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
+    rest.split_off(..length).context("a block is shorter than its columns")
+}
+
+/// A column of unsigned numbers.
+struct Numbers<'a> {
+    bytes: &'a [u8],
+    width: usize,
+}
+
+impl<'a> Numbers<'a> {
+    fn take(rest: &mut &'a [u8], rows: usize, width: usize) -> Result<Self> {
+        Ok(Self { bytes: take(rest, rows * width)?, width })
+    }
+
+    fn at(&self, row: usize) -> u64 {
+        let bytes = &self.bytes[row * self.width..][..self.width];
+        bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+}

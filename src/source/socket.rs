@@ -1,0 +1,256 @@
+//! The one reconnecting websocket behind every stream.
+//!
+//! One batch is being stored while the next fills, which bounds memory. When both are full the
+//! socket is left unread for a moment; if the store stays slow, reading goes on so that pings are
+//! answered, but events are dropped and later asked for again.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures_util::{SinkExt, StreamExt, future::OptionFuture};
+use tokio::{net::TcpStream, time::Instant};
+use tokio_tungstenite::{
+    MaybeTlsStream, WebSocketStream,
+    tungstenite::{self, Message, protocol::WebSocketConfig},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    BATCH_EVENTS, Endpoint, Health, Resume, Sink,
+    wire::{self, Decoded, Signal},
+};
+use crate::{
+    backoff::Backoff,
+    graph::{GapReason, Micros},
+};
+
+/// Messages over the protocol's limit but under this one are skipped without losing the connection.
+const MAX_READ_BYTES: usize = 32 << 20;
+/// Hosts want a pong within five seconds.
+const LONGEST_UNREAD: Duration = Duration::from_secs(3);
+/// A cursor with no events under it is stored this often, not for every irrelevant message.
+const TICK: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+
+pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+
+pub async fn connect(
+    endpoint: &Endpoint,
+    cursor: Option<u64>,
+    timeout: Duration,
+) -> tungstenite::Result<Socket> {
+    let limit = Some(MAX_READ_BYTES);
+    let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
+    let connecting =
+        tokio_tungstenite::connect_async_with_config(endpoint.request(cursor)?, Some(config), true);
+    match tokio::time::timeout(timeout, connecting).await {
+        Ok(connected) => Ok(connected?.0),
+        Err(elapsed) => Err(std::io::Error::from(elapsed).into()),
+    }
+}
+
+/// Jetstream v2 refuses an old cursor before the upgrade.
+pub fn is_cursor_too_old(error: &tungstenite::Error) -> bool {
+    matches!(error, tungstenite::Error::Http(reply)
+        if String::from_utf8_lossy(reply.body().as_deref().unwrap_or_default()).contains("CursorTooOld"))
+}
+
+/// Tells a host with nothing to send from a dead or stalled connection: only in the first case is
+/// a pong the next thing to arrive.
+pub async fn confirm_alive(socket: &mut Socket, timeout: Duration) -> Result<()> {
+    socket.send(Message::Ping(Default::default())).await?;
+    match tokio::time::timeout(timeout, socket.next()).await {
+        Ok(Some(Ok(Message::Pong(_) | Message::Ping(_)))) => Ok(()),
+        _ => anyhow::bail!("the stream stalled"),
+    }
+}
+
+pub struct Consumer {
+    endpoint: Endpoint,
+    resume: Resume,
+    sink: Arc<dyn Sink>,
+    health: Arc<Health>,
+    /// Silence, pongs included, after which the connection counts as dead.
+    timeout: Duration,
+    filling: Decoded,
+    /// Tap's ids for the events in `filling`.
+    acks: Vec<u64>,
+    storing: Option<AbortOnDropHandle<Result<Stored>>>,
+}
+
+struct Stored {
+    acks: Vec<u64>,
+    time: Micros,
+}
+
+impl Consumer {
+    pub fn new(
+        endpoint: Endpoint,
+        resume: Resume,
+        sink: Arc<dyn Sink>,
+        health: Arc<Health>,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            endpoint,
+            resume,
+            sink,
+            health,
+            timeout,
+            filling: Decoded::default(),
+            acks: Vec::new(),
+            storing: None,
+        }
+    }
+
+    /// Returns only if the sink gives up.
+    pub async fn run(mut self) -> Result<()> {
+        let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
+        loop {
+            let (cursor, began) = (self.resume.cursor(), Instant::now());
+            let cause = match connect(&self.endpoint, cursor, self.timeout).await {
+                Ok(socket) => {
+                    tracing::info!(source = %self.endpoint, cursor, "connected");
+                    self.resume.connected();
+                    self.health.set_horizon(self.resume.time());
+                    self.health.connected.store(true, Relaxed);
+                    let cause = self.read(socket).await;
+                    self.health.connected.store(false, Relaxed);
+                    cause?
+                }
+                Err(error) if is_cursor_too_old(&error) => {
+                    self.resume.refused(GapReason::CursorTooOld);
+                    "the cursor is too old".into()
+                }
+                Err(error) => error.to_string(),
+            };
+            tracing::warn!(source = %self.endpoint, cause, "not connected; trying again");
+            while self.storing.is_some() || self.has_unstored() {
+                self.store_if_free();
+                OptionFuture::from(self.storing.take()).await.transpose()?.transpose()?;
+            }
+            // A host that accepts and then drops us is no reason to come back sooner.
+            if self.resume.cursor() > cursor || began.elapsed() > LONGEST_BACKOFF {
+                backoff.reset();
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Reads until the connection ends, and says why it did.
+    async fn read(&mut self, mut socket: Socket) -> Result<String> {
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        // Counted in ticks, to keep the clock out of the loop.
+        let (mut silent, mut quiet, mut unread) = (Duration::ZERO, Duration::ZERO, Duration::ZERO);
+        let mut has_pinged = false;
+        loop {
+            let is_full = self.filling.events.len().max(self.acks.len()) >= BATCH_EVENTS;
+            let is_dropping = unread >= LONGEST_UNREAD;
+            let mut replies = Vec::new();
+            tokio::select! {
+                message = socket.next(), if !is_full || is_dropping => {
+                    (silent, has_pinged) = (Duration::ZERO, false);
+                    match message {
+                        Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {
+                            quiet = Duration::ZERO;
+                            if !is_dropping && let Some(cause) = self.take(&message.into_data()) {
+                                return Ok(cause);
+                            }
+                        }
+                        Some(Ok(Message::Close(_))) | None => return Ok("the host closed the connection".into()),
+                        Some(Ok(_)) => {}
+                        Some(Err(error)) => {
+                            if matches!(error, tungstenite::Error::Capacity(_)) {
+                                self.health.reject(&error.to_string());
+                                self.resume.oversized();
+                            }
+                            return Ok(error.to_string());
+                        }
+                    }
+                }
+                Some(stored) = OptionFuture::from(self.storing.as_mut()) => {
+                    self.storing = None;
+                    let Stored { acks, time } = stored??;
+                    self.health.set_horizon(time);
+                    if is_dropping {
+                        return Ok("the store was too slow to keep up".into());
+                    }
+                    unread = Duration::ZERO;
+                    replies.extend(acks.into_iter().map(|id| Message::text(wire::tap::ack(id))));
+                }
+                _ = tick.tick() => {
+                    if is_full && !is_dropping { unread += TICK } else { silent += TICK }
+                    if silent > self.timeout {
+                        return Ok(format!("the host has been silent for {:?}", self.timeout));
+                    }
+                    if silent >= self.timeout / 3 && !std::mem::replace(&mut has_pinged, true) {
+                        replies.push(Message::Ping(Default::default()));
+                    }
+                    if self.storing.is_none() && !self.has_unstored() {
+                        self.health.set_horizon(self.resume.time().plus(quiet));
+                        quiet += TICK;
+                    }
+                    self.store_if_free();
+                }
+            }
+            if !self.filling.events.is_empty() || !self.acks.is_empty() {
+                self.store_if_free();
+            }
+            if !replies.is_empty() {
+                let mut replies = futures_util::stream::iter(replies).map(Ok);
+                if !matches!(
+                    tokio::time::timeout(self.timeout, socket.send_all(&mut replies)).await,
+                    Ok(Ok(()))
+                ) {
+                    return Ok("the host stopped reading".into());
+                }
+            }
+        }
+    }
+
+    /// Decodes one message into the batch. Returns a cause if the connection should end.
+    fn take(&mut self, message: &[u8]) -> Option<String> {
+        let envelope = wire::decode(self.endpoint.protocol, message, &mut self.filling);
+        for cause in self.filling.refused.drain(..) {
+            self.health.reject(&cause);
+        }
+        self.acks.extend(envelope.ack);
+        match envelope.signal {
+            Some(Signal::OutdatedCursor) => self.resume.clamped(),
+            Some(Signal::Error(name)) => {
+                if name == "FutureCursor" {
+                    self.resume.refused(GapReason::FutureCursor);
+                }
+                return Some(format!("the host sent the error {name:.100}"));
+            }
+            None => {}
+        }
+        let is_in_place =
+            envelope.cursor.is_none_or(|cursor| self.resume.advance(cursor, envelope.time));
+        (!is_in_place).then(|| "the host does not know our cursor".into())
+    }
+
+    fn has_unstored(&self) -> bool {
+        !self.filling.events.is_empty() || !self.acks.is_empty() || self.resume.is_unsaved()
+    }
+
+    fn store_if_free(&mut self) {
+        if self.storing.is_some() || !self.has_unstored() {
+            return;
+        }
+        let mut events = std::mem::take(&mut self.filling.events);
+        let count = events.len() as u64;
+        events.extend(self.resume.note());
+        let stored = Stored { acks: std::mem::take(&mut self.acks), time: self.resume.time() };
+        let (sink, health) = (self.sink.clone(), self.health.clone());
+        self.storing = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            sink.commit(events).await?;
+            health.events.fetch_add(count, Relaxed);
+            Ok(stored)
+        })));
+    }
+}

@@ -1,0 +1,161 @@
+//! `com.atproto.sync.subscribeRepos`, from a relay or a PDS. Signatures are not checked: we trust
+//! the upstream to have done so.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use cid::Cid;
+use futures_util::{FutureExt, TryStreamExt};
+use serde::Deserialize;
+
+use super::{
+    Decoded, Envelope, Signal,
+    record::{AccountStatus, Operation, Payload, Text, plausible_time},
+};
+use crate::graph::{Account, Collection, Event, Micros, Repair, Resync};
+
+/// The root of a repository with no records.
+const EMPTY_TREE: &str = "bafyreie5737gdxlw5i64vzichcalba3z2v5n6icifvx5xytvske7mr3hpm";
+
+#[derive(Deserialize)]
+struct Header<'a> {
+    op: i64,
+    #[serde(borrow)]
+    t: Option<Text<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Notice {
+    #[serde(alias = "error")]
+    name: String,
+}
+
+/// The body of a commit, sync or account message.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Body<'a> {
+    seq: Option<u64>,
+    #[serde(borrow)]
+    time: Option<Text<'a>>,
+    #[serde(alias = "repo")]
+    did: Text<'a>,
+    rev: Text<'a>,
+    ops: Vec<Op<'a>>,
+    blocks: &'a [u8],
+    #[serde(rename = "tooBig")]
+    too_big: bool,
+    active: Option<bool>,
+    status: Option<Text<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Op<'a> {
+    #[serde(borrow)]
+    action: Text<'a>,
+    path: Text<'a>,
+    cid: Option<Cid>,
+}
+
+#[derive(Deserialize)]
+struct SignedCommit {
+    data: Cid,
+}
+
+/// Reads the framing that all of atproto's event streams share, a header and then a body, and
+/// hands `on_message` the type and body of whatever is not an error or a notice.
+pub fn unframe<'a, T: Deserialize<'a>>(
+    message: &'a [u8],
+    known_types: &[&str],
+    on_message: impl FnOnce(&str, T) -> Envelope,
+) -> Result<Envelope> {
+    let parts = &mut serde_ipld_dagcbor::de::Deserializer::from_slice(message);
+    let Header { op, t } = Header::deserialize(&mut *parts)?;
+    Ok(match (op, t.as_deref()) {
+        (-1, _) => Some(Signal::Error(Notice::deserialize(parts)?.name)).into(),
+        (1, Some("#info")) => (Notice::deserialize(parts)?.name == "OutdatedCursor")
+            .then_some(Signal::OutdatedCursor)
+            .into(),
+        (1, Some(kind)) if known_types.contains(&kind) => on_message(kind, T::deserialize(parts)?),
+        _ => Envelope::default(),
+    })
+}
+
+pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
+    unframe(message, &["#commit", "#sync", "#account", "#identity"], |kind, body: Body| {
+        let (cursor, time) = (body.seq, plausible_time(body.time.as_deref()));
+        let seen = time.unwrap_or_else(Micros::now);
+        match (kind, body.active) {
+            ("#commit", _) => body.commit(seen, out),
+            ("#sync", _) => out.add(body.resync(seen, body.is_of_empty_repository())),
+            ("#account", Some(active)) => {
+                out.add(
+                    AccountStatus { active, status: body.status, time: None }
+                        .event(&body.did, seen),
+                );
+            }
+            _ => {}
+        }
+        Envelope { cursor, time, ..Envelope::default() }
+    })
+}
+
+impl Body<'_> {
+    fn commit(&self, seen: Micros, out: &mut Decoded) {
+        // Opened only for a record of ours, which spares 98 commits in 100.
+        let mut blocks = None;
+        let mut is_incomplete = self.too_big;
+        for Op { action, path, cid } in &self.ops {
+            let (collection, rkey) = path.split_once('/').unwrap_or_default();
+            if Collection::from_nsid(collection).is_none() {
+                continue;
+            }
+            let record = cid.and_then(|cid| {
+                blocks.get_or_insert_with(|| self.open().unwrap_or_default().1).get(&cid)
+            });
+            is_incomplete |= cid.is_some() && record.is_none();
+            let payload = record.map(|record| Payload::Cbor(record));
+            out.add(
+                Operation {
+                    author: &self.did,
+                    collection,
+                    rkey,
+                    rev: &self.rev,
+                    action,
+                    payload,
+                    seen,
+                }
+                .event(),
+            );
+        }
+        if is_incomplete {
+            out.add(self.resync(seen, false));
+        }
+    }
+
+    fn resync(&self, time: Micros, is_empty: bool) -> Result<Option<Event>> {
+        let did = self.did.parse()?;
+        let resync = Resync { rev: self.rev.parse()?, time, repair: Repair::Refetch };
+        // Every new account begins with such a sync, and there is nothing to fetch.
+        Ok(Some(if is_empty {
+            Event::Account { did, account: Account::with_floor(resync.rev) }
+        } else {
+            Event::Resync { did, resync }
+        }))
+    }
+
+    fn is_of_empty_repository(&self) -> bool {
+        let (root, blocks) = self.open().unwrap_or_default();
+        let commit = blocks.get(&root).map(|commit| serde_ipld_dagcbor::from_slice(commit));
+        matches!(commit, Some(Ok(SignedCommit { data })) if data.to_string() == EMPTY_TREE)
+    }
+
+    /// The root and blocks of the message's CAR.
+    fn open(&self) -> Result<(Cid, HashMap<Cid, Vec<u8>>)> {
+        let reading = async {
+            let car = iroh_car::CarReader::new(self.blocks).await?;
+            let root = car.header().roots().first().copied().unwrap_or_default();
+            Ok((root, car.stream().try_collect().await?))
+        };
+        reading.now_or_never().context("reading from memory never waits")?
+    }
+}

@@ -1,0 +1,132 @@
+//! Jetstream's JSON: v1 (`/subscribe`) and v2 (`subscribeEvents`).
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Decoded, Envelope, Signal,
+    record::{AccountStatus, Operation, Payload, Text, is_plausible, plausible_time},
+};
+use crate::graph::{Event, Micros, Repair, Resync};
+
+#[derive(Deserialize)]
+struct V1<'a> {
+    #[serde(borrow)]
+    did: Text<'a>,
+    time_us: u64,
+    kind: Text<'a>,
+    commit: Option<Commit<'a>>,
+    account: Option<AccountStatus<'a>>,
+}
+
+/// Absent fields are empty, so that a bad commit is refused without losing its cursor.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Commit<'a> {
+    #[serde(borrow)]
+    rev: Text<'a>,
+    operation: Text<'a>,
+    collection: Text<'a>,
+    rkey: Text<'a>,
+    record: Option<&'a RawValue>,
+}
+
+impl Commit<'_> {
+    fn event(&self, author: &str, seen: Micros) -> Result<Option<Event>> {
+        let Self { rev, operation, collection, rkey, record } = self;
+        let payload = record.map(Payload::Json);
+        Operation { author, collection, rkey, rev, action: operation, payload, seen }.event()
+    }
+}
+
+pub fn decode_v1(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
+    let V1 { did, time_us, kind, commit, account } =
+        serde_json::from_str(str::from_utf8(message)?)?;
+    let time = i64::try_from(time_us).ok().map(Micros).filter(|&time| is_plausible(time));
+    let seen = time.unwrap_or_else(Micros::now);
+    out.add(match &*kind {
+        "commit" => commit.context("no commit").and_then(|commit| commit.event(&did, seen)),
+        "account" => account.context("no account").and_then(|account| account.event(&did, seen)),
+        _ => Ok(None),
+    });
+    Ok(Envelope { cursor: time.and(Some(time_us)), time, ..Envelope::default() })
+}
+
+#[derive(Deserialize)]
+struct V2<'a> {
+    #[serde(borrow)]
+    payload: Option<V2Payload<'a>>,
+    error: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct V2Payload<'a> {
+    #[serde(borrow, rename = "$type")]
+    kind: Text<'a>,
+    seq: Option<u64>,
+    did: Text<'a>,
+    time: Option<Text<'a>>,
+    // The fields of `Commit`, which serde cannot flatten around a raw record.
+    rev: Text<'a>,
+    operation: Text<'a>,
+    collection: Text<'a>,
+    rkey: Text<'a>,
+    record: Option<&'a RawValue>,
+    account: Option<AccountStatus<'a>>,
+    sync: Option<Sync<'a>>,
+    name: Text<'a>,
+}
+
+#[derive(Deserialize)]
+pub struct Sync<'a> {
+    #[serde(borrow)]
+    rev: Text<'a>,
+}
+
+impl Sync<'_> {
+    pub fn event(&self, did: &str, time: Micros, repair: Repair) -> Result<Option<Event>> {
+        Ok(Some(Event::Resync {
+            did: did.parse()?,
+            resync: Resync { rev: self.rev.parse()?, time, repair },
+        }))
+    }
+}
+
+pub fn decode_v2(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
+    let frame: V2 = serde_json::from_str(str::from_utf8(message)?)?;
+    if let Some(name) = frame.error {
+        return Ok(Some(Signal::Error(name)).into());
+    }
+    let V2Payload {
+        kind,
+        seq,
+        did,
+        time,
+        rev,
+        operation,
+        collection,
+        rkey,
+        record,
+        account,
+        sync,
+        name,
+    } = frame.payload.context("the frame has no payload")?;
+    let time = plausible_time(time.as_deref());
+    let seen = time.unwrap_or_else(Micros::now);
+    out.add(match kind.rsplit('#').next() {
+        Some("commit") => Commit { rev, operation, collection, rkey, record }.event(&did, seen),
+        Some("account") => {
+            account.context("no account").and_then(|account| account.event(&did, seen))
+        }
+        Some("sync") => {
+            sync.context("no sync").and_then(|sync| sync.event(&did, seen, Repair::Stream))
+        }
+        Some("info") => {
+            return Ok((&*name == "OutdatedCursor").then_some(Signal::OutdatedCursor).into());
+        }
+        _ => Ok(None),
+    });
+    Ok(Envelope { cursor: seq, time, ..Envelope::default() })
+}

@@ -1,0 +1,68 @@
+//! Tap's `/channel`. It has no cursor and no times, and resends whatever is not acknowledged.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Decoded, Envelope,
+    record::{AccountStatus, Operation, Payload, Text},
+};
+use crate::graph::{Event, Micros};
+
+/// The parts stay raw, so that even a bad event is acknowledged rather than resent for ever.
+#[derive(Deserialize)]
+struct Message<'a> {
+    id: u64,
+    #[serde(borrow)]
+    record: Option<&'a RawValue>,
+    identity: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct RecordEvent<'a> {
+    #[serde(borrow)]
+    did: Text<'a>,
+    rev: Text<'a>,
+    collection: Text<'a>,
+    rkey: Text<'a>,
+    action: Text<'a>,
+    record: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    did: String,
+}
+
+pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
+    let Message { id, record, identity } = serde_json::from_str(str::from_utf8(message)?)?;
+    out.add(record.map_or(Ok(None), record_event));
+    out.add(identity.map_or(Ok(None), account_event));
+    Ok(Envelope { ack: Some(id), ..Envelope::default() })
+}
+
+pub fn ack(id: u64) -> String {
+    format!(r#"{{"type":"ack","id":{id}}}"#)
+}
+
+fn record_event(json: &RawValue) -> Result<Option<Event>> {
+    let RecordEvent { did, rev, collection, rkey, action, record } =
+        &serde_json::from_str(json.get())?;
+    let payload = record.map(Payload::Json);
+    Operation { author: did, collection, rkey, rev, action, payload, seen: arrival() }.event()
+}
+
+fn account_event(json: &RawValue) -> Result<Option<Event>> {
+    let Identity { did } = serde_json::from_str(json.get())?;
+    serde_json::from_str::<AccountStatus>(json.get())?.event(&did, arrival())
+}
+
+/// The time, but never the same twice: arrival is the only order that Tap gives to statuses.
+fn arrival() -> Micros {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    LAST.fetch_max(Micros::now().0, Relaxed);
+    Micros(LAST.fetch_add(1, Relaxed))
+}

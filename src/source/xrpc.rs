@@ -1,0 +1,155 @@
+//! HTTP calls to a service that the operator named, with patience for rate limits.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use url::{Host, Position, Url};
+
+use crate::backoff::Backoff;
+
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const ATTEMPTS: u32 = 8;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// Longer than bsync holds an empty poll.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// The host, with its port unless that is the default.
+pub fn host_of(url: &Url) -> &str {
+    &url[Position::BeforeHost..Position::AfterPort]
+}
+
+/// A refusal that asking again will not change.
+#[derive(Debug, thiserror::Error)]
+#[error("{status}: {body:.300}")]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub body: String,
+}
+
+#[derive(Clone)]
+pub struct Service {
+    client: reqwest::Client,
+    url: Url,
+    key: Option<String>,
+}
+
+impl Service {
+    /// A relay answers `getRepo` with a redirect to whichever server the account names. Following
+    /// that is the operator's choice, and even then only to a named host over HTTPS.
+    pub fn new(url: Url, key: Option<String>, follow_redirects: bool) -> Result<Self> {
+        let home = url.origin();
+        let policy = redirect::Policy::custom(move |attempt| {
+            let to = attempt.url();
+            let is_public = to.scheme() == "https"
+                && matches!(to.host(), Some(Host::Domain(name)) if name.contains('.'));
+            let is_allowed = to.origin() == home || follow_redirects && is_public;
+            if is_allowed && attempt.previous().len() < 5 {
+                attempt.follow()
+            } else {
+                attempt.stop()
+            }
+        });
+        let client = reqwest::Client::builder()
+            .user_agent(concat!("blocksieve/", env!("CARGO_PKG_VERSION")))
+            .redirect(policy)
+            .connect_timeout(Duration::from_secs(10))
+            .read_timeout(SILENCE);
+        Ok(Self { client: trusting_for(&url, client).build()?, url, key })
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self
+            .client
+            .request(method, format!("{}{path}", self.url.as_str().trim_end_matches('/')));
+        match &self.key {
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        }
+    }
+
+    /// Sends a request that is safe to repeat. Waits out any number of 429s, and retries other
+    /// passing failures a few times.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
+        let mut failures = 0;
+        loop {
+            let reply = request.try_clone().context("a request cannot be repeated")?.send().await;
+            let error = match reply {
+                Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS => {
+                    let wait = retry_after(&reply)
+                        .unwrap_or(LONGEST_BACKOFF)
+                        .max(Duration::from_millis(100));
+                    tracing::info!(
+                        "{} is limiting our rate; waiting {wait:.0?}",
+                        host_of(&self.url)
+                    );
+                    tokio::time::sleep(wait).await;
+                    continue;
+                }
+                Ok(reply) if reply.status().is_server_error() => {
+                    check(reply).await.err().context("no error")?
+                }
+                Ok(reply) => return check(reply).await,
+                Err(error) => error.without_url().into(),
+            };
+            failures += 1;
+            if failures == ATTEMPTS {
+                return Err(error.context(format!("{} keeps failing", host_of(&self.url))));
+            }
+            backoff.pause().await;
+        }
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        json(self.send(request).await?).await
+    }
+}
+
+/// Plain HTTP needs no certificate authorities, and a slim container may have none to load.
+pub fn trusting_for(url: &Url, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+    if url.scheme() == "http" { client.tls_certs_only([]) } else { client }
+}
+
+/// Turns any reply but a success into a [`Refusal`].
+pub async fn check(reply: Response) -> Result<Response> {
+    let status = reply.status();
+    if status.is_success() {
+        return Ok(reply);
+    }
+    if status.is_redirection() {
+        bail!(
+            "the host redirects elsewhere; --follow-redirects allows that, to named hosts over HTTPS"
+        );
+    }
+    let body = String::from_utf8_lossy(&body(reply).await.unwrap_or_default()).into_owned();
+    Err(Refusal { status, body }.into())
+}
+
+pub async fn body(reply: Response) -> Result<Bytes> {
+    let body = Limited::new(reqwest::Body::from(reply), MAX_REPLY_BYTES).collect().await;
+    Ok(body
+        .map_err(anyhow::Error::from_boxed)
+        .context("could not read a reply of up to 64 MiB")?
+        .to_bytes())
+}
+
+pub async fn json<T: DeserializeOwned>(reply: Response) -> Result<T> {
+    serde_json::from_slice(&body(reply).await?).context("the reply is not what was expected")
+}
+
+/// `Retry-After` is a number of seconds or a date.
+fn retry_after(reply: &Response) -> Option<Duration> {
+    let value = reply.headers().get("retry-after")?.to_str().ok()?;
+    value.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+        Some(date.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
+    })
+}

@@ -1,0 +1,210 @@
+//! Opens the database and writes log entries to it. Every call here blocks.
+
+use std::{path::Path, sync::Mutex};
+
+use fjall::{
+    Database, Keyspace, KeyspaceCreateOptions, PersistMode,
+    config::{FilterPolicy, PartitioningPolicy},
+};
+
+use super::keys;
+use crate::{
+    graph::{Change, EdgeKind, Link},
+    store::{Entry, Head, Identity, Position, Result, StoreError, Table},
+};
+
+const FORMAT_VERSION: u32 = 1;
+const CACHE_BYTES: u64 = 128 << 20;
+const MEMTABLE_BYTES: u64 = 32 << 20;
+const TRIM_BATCH: u64 = 10_000;
+
+/// A table, a key, and the new value or `None` to remove the row.
+type RowWrite<'a> = (&'a Keyspace, Vec<u8>, Option<Vec<u8>>);
+
+pub struct Tables {
+    database: Database,
+    pub records: Keyspace,
+    pub edges: Keyspace,
+    pub blockers: Keyspace,
+    pub list_links: Keyspace,
+    pub accounts: Keyspace,
+    pub resyncs: Keyspace,
+    pub notes: Keyspace,
+    pub log: Keyspace,
+    meta: Keyspace,
+    pub identity: Identity,
+    /// Held for the whole of a write, which makes "append if the slot is free" atomic.
+    head: Mutex<Head>,
+}
+
+impl From<fjall::Error> for StoreError {
+    fn from(error: fjall::Error) -> Self {
+        // After a failed write the engine refuses all others, so nothing here is worth a retry.
+        Self::Unusable(match error {
+            fjall::Error::Locked => "the data directory is in use by another blocksieve; stop it, \
+                or go through it with --server"
+                .into(),
+            fjall::Error::Io(error) => {
+                format!("the embedded store failed: {error}; check the disk, then restart")
+            }
+            error => format!("the embedded store failed: {error:?}; check the disk, then restart"),
+        })
+    }
+}
+
+impl Tables {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let database = Database::builder(folder).cache_size(CACHE_BYTES).open()?;
+        // Partitioned, so that memory stays within the cache however large the tables grow.
+        let by_key = || {
+            KeyspaceCreateOptions::default()
+                .max_memtable_size(MEMTABLE_BYTES)
+                .filter_block_partitioning_policy(PartitioningPolicy::new([false, true]))
+                .index_block_partitioning_policy(PartitioningPolicy::new([false, false, true]))
+        };
+        // Bloom filters serve only exact reads, which these tables never get.
+        let by_prefix = || by_key().filter_policy(FilterPolicy::disabled());
+
+        let meta = database.keyspace("meta", by_key)?;
+        if !meta.contains_key("version")? {
+            let mut batch = database.batch().durability(Some(PersistMode::SyncAll));
+            batch.insert(&meta, "version", keys::encode(&FORMAT_VERSION));
+            batch.insert(&meta, "identity", keys::encode(&Identity::random()));
+            batch.insert(&meta, "head", keys::encode(&Head::default()));
+            batch.commit()?;
+        }
+        let read = |name: &str| meta.get(name)?.ok_or_else(|| StoreError::damaged(name));
+        let version: u32 = keys::decode(&read("version")?)?;
+        if version > FORMAT_VERSION {
+            return Err(StoreError::Unusable(format!(
+                "the data directory has format {version} and this release reads {FORMAT_VERSION}; upgrade blocksieve"
+            )));
+        }
+        Ok(Self {
+            records: database.keyspace("records", by_key)?,
+            edges: database.keyspace("edges", by_prefix)?,
+            blockers: database.keyspace("blockers", by_prefix)?,
+            list_links: database.keyspace("list_links", by_prefix)?,
+            accounts: database.keyspace("accounts", by_key)?,
+            resyncs: database.keyspace("resyncs", by_prefix)?,
+            notes: database.keyspace("notes", by_prefix)?,
+            log: database.keyspace("log", by_prefix)?,
+            identity: keys::decode(&read("identity")?)?,
+            head: Mutex::new(keys::decode(&read("head")?)?),
+            meta,
+            database,
+        })
+    }
+
+    pub fn table(&self, table: Table) -> &Keyspace {
+        match table {
+            Table::Records => &self.records,
+            Table::Edges => &self.edges,
+            Table::ListLinks => &self.list_links,
+            Table::Accounts => &self.accounts,
+            Table::Resyncs => &self.resyncs,
+        }
+    }
+
+    pub fn head(&self) -> Head {
+        *self.head.lock().expect("a write panicked")
+    }
+
+    /// Logs and applies an entry in one atomic, synced batch.
+    pub fn append(&self, entry: &Entry) -> Result<bool> {
+        let mut head = self.head.lock().expect("a write panicked");
+        if entry.mark.position != head.mark.position + 1 {
+            return Ok(false);
+        }
+        let next = Head { mark: entry.mark, written: entry.written, start: head.start };
+        let mut rows = self.rows_of(&entry.changes);
+        // In key order, each insert finds the path to its place still in the processor's cache.
+        rows.sort_unstable_by(|a, b| (a.0.id(), &a.1).cmp(&(b.0.id(), &b.1)));
+        let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
+        for (table, key, value) in rows {
+            match value {
+                Some(value) => batch.insert(table, key, value),
+                None => batch.remove(table, key),
+            }
+        }
+        batch.insert(&self.log, entry.mark.position.to_be_bytes(), entry.encode());
+        batch.insert(&self.meta, "head", keys::encode(&next));
+        batch.commit()?;
+        *head = next;
+        Ok(true)
+    }
+
+    fn rows_of(&self, changes: &[Change]) -> Vec<RowWrite<'_>> {
+        let mut rows = Vec::with_capacity(changes.len() * 3);
+        for change in changes {
+            rows.push(match change {
+                Change::Record { key, new, .. } => {
+                    (&self.records, keys::of_record(key), new.as_ref().map(keys::encode))
+                }
+                Change::Account { did, account } => {
+                    (&self.accounts, keys::join(&[did]), Some(keys::encode(account)))
+                }
+                Change::Resync { did, resync, pending } => {
+                    let value = pending.then(|| keys::encode(resync));
+                    (&self.resyncs, keys::of_resync(did, resync.rev), value)
+                }
+                Change::Note { name, note } => {
+                    (&self.notes, name.clone().into(), Some(keys::encode(note)))
+                }
+            });
+            let mut index = |link: Link, value: Option<Vec<u8>>| {
+                if link.edge.kind == EdgeKind::Block {
+                    rows.push((
+                        &self.blockers,
+                        keys::of_link(&keys::reversed(&link)),
+                        value.clone(),
+                    ));
+                }
+                let table =
+                    if link.edge.kind.ends_at_list() { &self.list_links } else { &self.edges };
+                rows.push((table, keys::of_link(&link), value));
+            };
+            let (added, removed) = change.links();
+            if let Some(link) = added {
+                let scope = link.scope.bits();
+                index(link, Some(if scope == 0 { Vec::new() } else { vec![scope] }));
+            }
+            if let Some(link) = removed {
+                index(link, None);
+            }
+        }
+        rows
+    }
+
+    pub fn trim(&self, start: Position) -> Result<()> {
+        loop {
+            let mut head = self.head.lock().expect("a write panicked");
+            if head.start >= start {
+                return Ok(());
+            }
+            let next = Head { start: start.min(head.start + TRIM_BATCH), ..*head };
+            let mut batch = self.database.batch();
+            for position in head.start..next.start {
+                batch.remove(&self.log, position.to_be_bytes());
+            }
+            batch.insert(&self.meta, "head", keys::encode(&next));
+            batch.commit()?;
+            *head = next;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused_with_the_remedy() {
+        let folder = tempfile::tempdir().unwrap();
+        let tables = Tables::open(folder.path()).unwrap();
+        tables.meta.insert("version", keys::encode(&(FORMAT_VERSION + 1))).unwrap();
+        drop(tables);
+        let error = Tables::open(folder.path()).err().unwrap().to_string();
+        assert!(error.ends_with("upgrade blocksieve"), "{error}");
+    }
+}

@@ -1,0 +1,104 @@
+//! CQL columns to graph values and back. Columns outside a key may be null in bulk-loaded rows.
+
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    graph::{
+        Account, Body, Collection, Did, Edge, EdgeKind, Link, Micros, Record, RecordKey, Rev,
+        Scope, Status,
+    },
+    store::{Result, StoreError},
+};
+
+pub const BUCKETS: i8 = 16;
+
+/// Simple enough to repeat in any language that bulk-loads rows.
+pub fn bucket(text: &str) -> i8 {
+    (text.bytes().fold(0, u8::wrapping_add) % BUCKETS as u8) as i8
+}
+
+type Text = Option<String>;
+pub type RecordRow =
+    (String, String, String, Text, Option<i64>, Option<bool>, Text, Text, Option<i8>);
+pub type EdgeRow = (String, String, String, String, Option<i8>);
+pub type ListLinkRow = (String, String, String, String);
+pub type AccountRow = (String, Text, Option<i64>, Option<i64>, Text);
+
+fn rev(text: Text) -> Result<Rev> {
+    Ok(text.map_or(Ok(Rev::default()), |text| text.parse())?)
+}
+
+pub fn to_record(row: RecordRow) -> Result<(RecordKey, Record)> {
+    let (author, collection, rkey, revision, seen, deleted, subject, list, flags) = row;
+    let collection =
+        Collection::from_name(&collection).ok_or_else(|| StoreError::damaged(&collection))?;
+    let (subject, list) = (subject.unwrap_or_default(), list.unwrap_or_default());
+    let flags = flags.unwrap_or(0) as u8;
+    let body = match collection {
+        _ if deleted == Some(true) => None,
+        Collection::Block => Some(Body::Block { subject: subject.parse()? }),
+        Collection::List => Some(Body::List { modlist: flags == 1 }),
+        Collection::ListItem => {
+            Some(Body::ListItem { list: list.parse()?, subject: subject.parse()? })
+        }
+        Collection::ListBlock => Some(Body::ListBlock { list: list.parse()? }),
+        Collection::Mute | Collection::DirectMute => {
+            Some(Body::mute(subject.parse()?, Scope::from_bits(flags)))
+        }
+    };
+    let key = RecordKey { author: author.parse()?, collection, rkey: rkey.into() };
+    Ok((key, Record { rev: rev(revision)?, seen: Micros(seen.unwrap_or(0)), body }))
+}
+
+/// The `subject`, `list` and `flags` columns. Empty rather than null, which would be a tombstone.
+pub fn body_columns(body: Option<Body>) -> (Arc<str>, Arc<str>, i8) {
+    let none = Arc::<str>::default;
+    match body {
+        None => (none(), none(), 0),
+        Some(Body::Block { subject }) => (subject.into(), none(), 0),
+        Some(Body::List { modlist }) => (none(), none(), modlist.into()),
+        Some(Body::ListItem { list, subject }) => (subject.into(), list.into(), 0),
+        Some(Body::ListBlock { list }) => (none(), list.into(), 0),
+        Some(Body::Mute { subject, scope }) => (subject.into(), none(), scope.bits() as i8),
+    }
+}
+
+pub fn edge_kind(name: &str) -> Result<EdgeKind> {
+    EdgeKind::from_name(name)
+        .ok_or_else(|| StoreError::damaged(format!("an edge of kind {name:?}")))
+}
+
+pub fn to_link((kind, source, target, rkey, scope): EdgeRow) -> Result<Link> {
+    Ok(Link {
+        edge: Edge::new(edge_kind(&kind)?, source, target),
+        rkey: rkey.into(),
+        scope: Scope::from_bits(scope.unwrap_or(0) as u8),
+    })
+}
+
+pub fn to_list_link((kind, source, target, rkey): ListLinkRow) -> Result<Link> {
+    to_link((kind, source, target, rkey, None))
+}
+
+pub fn to_account(
+    (did, status, status_time, erased_before, floor): AccountRow,
+) -> Result<(Did, Account)> {
+    let status = status.as_deref().unwrap_or("active");
+    let account = Account {
+        status: Status::from_name(status).ok_or_else(|| StoreError::damaged(status))?,
+        status_time: Micros(status_time.unwrap_or(0)),
+        erased_before: Micros(erased_before.unwrap_or(0)),
+        floor: rev(floor)?,
+    };
+    Ok((did.parse()?, account))
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a row always serializes")
+}
+
+pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(StoreError::damaged)
+}
