@@ -22,7 +22,14 @@ mod store;
 /// For this package's own binary, tests and benchmarks. Any release may change any of it.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::cli::{ServeArgs, main};
+    pub use crate::{
+        cli::{ServeArgs, main},
+        filter::{
+            cpu::{pipeline, prefetch},
+            ribbon::RibbonBuilder,
+            spill::Spill,
+        },
+    };
 
     macro_rules! expose {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };

@@ -26,9 +26,8 @@ use crate::{
     sim::{Network, Oracle},
 };
 
-/// Distinct pairs prepared, enough that the filter is not read from the processor's cache alone.
-const PREPARED_PAIRS: usize = 2_000_000;
-const MOST_PREPARED_PAGES: usize = 100_000;
+/// Bounds the memory of the prepared pages.
+const MOST_PREPARED_PAIRS: usize = 10_000_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example, beside `blocksieve demo`:\n  blocksieve load --duration 5s")]
@@ -42,6 +41,9 @@ pub struct LoadArgs {
     /// Accounts on a page
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     page: u16,
+    /// Distinct pages to prepare. With too few, the filter is read from the processor's cache alone
+    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pages: u32,
     /// The share of pairs that are really blocked
     #[arg(long, value_name = "SHARE", default_value_t = 0.01)]
     positives: f64,
@@ -77,7 +79,7 @@ pub async fn load(args: LoadArgs) -> Result<()> {
         Question { body: oracle.request(&page).into(), matches: page.matches }
     };
     let questions: Arc<[_]> =
-        (0..(PREPARED_PAIRS / length).min(MOST_PREPARED_PAGES)).map(prepare).collect();
+        (0..(MOST_PREPARED_PAIRS / length).min(args.pages as usize)).map(prepare).collect();
     eprintln!("waiting until the instance holds the whole network");
     client.wait_until_loaded(network.last_cursor()).await?;
 

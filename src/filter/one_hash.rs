@@ -53,6 +53,21 @@ impl OneHashFilter {
         self.for_each_block(Instructions::best(), hashes, |_, block, hash| set_bits(block, hash));
     }
 
+    /// Adds many keys to a filter that nobody else has yet. Several times faster than
+    /// [`insert_all`](Self::insert_all), since it needs no atomic read-modify-write.
+    pub fn fill(&mut self, hashes: impl IntoIterator<Item = u64>) {
+        self.for_each_block(
+            Instructions::best(),
+            hashes,
+            #[inline(always)]
+            |_, block, hash| {
+                for (word, bit) in block.iter().zip(lane_bits(hash)) {
+                    word.store(word.load(Relaxed) | 1 << bit, Relaxed);
+                }
+            },
+        );
+    }
+
     /// Whether the key may have been added.
     #[inline]
     pub fn contains(&self, hash: u64) -> bool {
@@ -76,11 +91,27 @@ impl OneHashFilter {
         hashes: impl IntoIterator<Item = u64>,
         mut on_maybe: impl FnMut(usize),
     ) {
-        self.for_each_block(instructions, hashes, |index, block, hash| {
-            if has_bits(block, hash) {
-                on_maybe(index);
+        match instructions {
+            Instructions::Portable => {
+                self.for_each_block(instructions, hashes, |index, block, hash| {
+                    if has_bits(block, hash) {
+                        on_maybe(index);
+                    }
+                })
             }
-        });
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2(_) => self.for_each_block(
+                instructions,
+                hashes,
+                #[inline(always)]
+                |index, block, hash| {
+                    // SAFETY: this variant exists only if the processor has AVX2.
+                    if unsafe { has_bits_avx2(block, hash) } {
+                        on_maybe(index);
+                    }
+                },
+            ),
+        }
     }
 
     #[inline(always)]
@@ -95,11 +126,20 @@ impl OneHashFilter {
             #[inline(always)]
             || {
                 let start = |hash| {
-                    let at = reduce(hash, blocks.len());
-                    prefetch(&blocks[at]);
-                    (at, hash)
+                    let block = &blocks[reduce(hash, blocks.len())];
+                    prefetch(block);
+                    (Some(block), hash)
                 };
-                pipeline(hashes, start, |index, (at, hash)| visit(index, &blocks[at], hash));
+                pipeline(
+                    hashes,
+                    start,
+                    #[inline(always)]
+                    |index, (block, hash)| {
+                        if let Some(block) = block {
+                            visit(index, block, hash);
+                        }
+                    },
+                );
             },
         );
     }
@@ -129,11 +169,16 @@ impl OneHashFilter {
     }
 }
 
-/// Six bits for each lane, naming the bit to use there.
+/// A byte for each lane, whose low six bits name the bit to use there.
+#[inline(always)]
+fn lane_bytes(hash: u64) -> u64 {
+    mix(hash, 0x9e37_79b9_7f4a_7c15)
+}
+
 #[inline(always)]
 fn lane_bits(hash: u64) -> [u32; LANES] {
-    let bits = mix(hash, 0x9e37_79b9_7f4a_7c15);
-    std::array::from_fn(|lane| (bits >> (8 * lane)) as u32 % 64)
+    let bytes = lane_bytes(hash);
+    std::array::from_fn(|lane| (bytes >> (8 * lane)) as u32 % 64)
 }
 
 #[inline(always)]
@@ -148,6 +193,28 @@ fn set_bits(block: &Block, hash: u64) {
 fn has_bits(block: &Block, hash: u64) -> bool {
     let lanes = block.iter().zip(lane_bits(hash));
     lanes.fold(1, |all, (word, bit)| all & word.load(Relaxed) >> bit) == 1
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn has_bits_avx2(block: &Block, hash: u64) -> bool {
+    use std::arch::{asm, x86_64::*};
+    let (low, high): (__m256i, __m256i);
+    // SAFETY: reads the 64 bytes of `block`. Rust has no atomic vector load, so this is assembly,
+    // in which it acts as relaxed loads: x86 reads each aligned word whole.
+    unsafe {
+        asm!(
+            "vmovdqu {low}, [{block}]",
+            "vmovdqu {high}, [{block} + 32]",
+            block = in(reg) block, low = out(ymm_reg) low, high = out(ymm_reg) high,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    let bits = _mm_cvtsi64_si128((lane_bytes(hash) & 0x3f3f_3f3f_3f3f_3f3f) as i64);
+    let low = _mm256_srlv_epi64(low, _mm256_cvtepu8_epi64(bits));
+    let high = _mm256_srlv_epi64(high, _mm256_cvtepu8_epi64(_mm_srli_epi64::<32>(bits)));
+    _mm256_testc_si256(_mm256_and_si256(low, high), _mm256_set1_epi64x(1)) == 1
 }
 
 /// The error rate at a mean load. Blocks fill unevenly (Poisson), and the full ones dominate, which
@@ -192,8 +259,10 @@ mod tests {
 
     #[test]
     fn single_batched_and_portable_lookups_agree() {
-        let filter = OneHashFilter::new(500, 0.2);
-        test_hashes(0..20_000).for_each(|hash| filter.insert(hash));
+        let mut filter = OneHashFilter::new(500, 0.2);
+        filter.fill(test_hashes(0..10_000));
+        test_hashes(10_000..20_000).for_each(|hash| filter.insert(hash));
+        assert!(test_hashes(0..20_000).all(|hash| filter.contains(hash)));
         for length in [0, 1, 31, 32, 33, 5_000] {
             let hashes: Vec<_> = test_hashes(19_990..19_990 + length).collect();
             let expected: Vec<_> =

@@ -169,8 +169,8 @@ impl Build {
             spill.drain(|shard| builder.add_shard(shard))?;
             Base::Sealed(Arc::new(builder.finish()))
         } else {
-            let filter = OneHashFilter::new(base_keys, rate * BASE_SHARE);
-            spill.drain(|shard| filter.insert_all(shard.iter().copied()))?;
+            let mut filter = OneHashFilter::new(base_keys, rate * BASE_SHARE);
+            spill.drain(|shard| filter.fill(shard.iter().copied()))?;
             Base::Open(Arc::new(filter))
         };
         crash_point("before-swap");

@@ -31,6 +31,18 @@ use crate::{
     store::{Entry, Position},
 };
 
+/// What the benchmarks need to make a gate larger than any store they could load.
+pub mod parts {
+    pub use super::{
+        build::Scanned,
+        generations::Generations,
+        keys::Hasher,
+        layers::{Base, Live},
+        lists::{ListEdits, Lists},
+        snapshot::SnapshotFile,
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Seal {
     /// Seal once the graph is large, and on request

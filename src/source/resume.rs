@@ -153,9 +153,9 @@ impl Resume {
                 self.record_gap(GapReason::Oversized);
             }
             let unit = if cursor >= LEAST_TIME_CURSOR { 1000 } else { 1 };
-            self.start = Start::Recovery(
-                cursor.saturating_add(unit << (self.oversized_in_a_row - 2).min(30)),
-            );
+            // Small steps first, since whatever else a step passes is lost too.
+            let step = unit << (self.oversized_in_a_row / 4).min(30);
+            self.start = Start::Recovery(cursor.saturating_add(step));
         }
     }
 

@@ -253,4 +253,12 @@ impl Store for Embedded {
         })
         .await
     }
+
+    async fn close(&self) -> Result<()> {
+        // Everything is durable already; a full disk here costs only time at the next start.
+        if let Err(error) = self.blocking(Tables::retire_journal).await {
+            tracing::warn!(%error, "the next start will replay the store's journal");
+        }
+        Ok(())
+    }
 }

@@ -1,6 +1,12 @@
 //! Opens the database and writes log entries to it. Every call here blocks.
 
-use std::{path::Path, sync::Mutex};
+use std::{
+    path::Path,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use fjall::{
     Database, Keyspace, KeyspaceCreateOptions, PersistMode,
@@ -17,6 +23,10 @@ const FORMAT_VERSION: u32 = 1;
 const CACHE_BYTES: u64 = 128 << 20;
 const MEMTABLE_BYTES: u64 = 32 << 20;
 const TRIM_BATCH: u64 = 10_000;
+/// The engine starts a new journal at the first flush after the old one has passed this size.
+const JOURNAL_BYTES: usize = 64_000_000;
+/// A journal this short is replayed in a few hundredths of a second.
+const SHORT_JOURNAL_BYTES: u64 = 2 << 20;
 
 /// A table, a key, and the new value or `None` to remove the row.
 type RowWrite<'a> = (&'a Keyspace, Vec<u8>, Option<Vec<u8>>);
@@ -35,6 +45,8 @@ pub struct Tables {
     pub identity: Identity,
     /// Held for the whole of a write, which makes "append if the slot is free" atomic.
     head: Mutex<Head>,
+    /// Roughly what the next start would have to replay.
+    journaled_bytes: AtomicU64,
 }
 
 impl From<fjall::Error> for StoreError {
@@ -54,7 +66,10 @@ impl From<fjall::Error> for StoreError {
 
 impl Tables {
     pub fn open(folder: &Path) -> Result<Self> {
-        let database = Database::builder(folder).cache_size(CACHE_BYTES).open()?;
+        let database = Database::builder(folder)
+            .cache_size(CACHE_BYTES)
+            .max_journaling_size(128 << 20)
+            .open()?;
         // Partitioned, so that memory stays within the cache however large the tables grow.
         let by_key = || {
             KeyspaceCreateOptions::default()
@@ -91,6 +106,7 @@ impl Tables {
             log: database.keyspace("log", by_prefix)?,
             identity: keys::decode(&read("identity")?)?,
             head: Mutex::new(keys::decode(&read("head")?)?),
+            journaled_bytes: database.write_buffer_size().into(),
             meta,
             database,
         })
@@ -127,7 +143,9 @@ impl Tables {
                 None => batch.remove(table, key),
             }
         }
-        batch.insert(&self.log, entry.mark.position.to_be_bytes(), entry.encode());
+        let encoded = entry.encode();
+        self.journaled_bytes.fetch_add(4 * encoded.len() as u64, Relaxed);
+        batch.insert(&self.log, entry.mark.position.to_be_bytes(), encoded);
         batch.insert(&self.meta, "head", keys::encode(&next));
         batch.commit()?;
         *head = next;
@@ -174,6 +192,27 @@ impl Tables {
             }
         }
         rows
+    }
+
+    /// Leaves the next start no journal to replay, which would take longer than all the rest of it.
+    /// The engine has no call for that, so the journal is padded until it is retired.
+    pub fn retire_journal(&self) -> Result<()> {
+        if self.journaled_bytes.swap(0, Relaxed) < SHORT_JOURNAL_BYTES {
+            return Ok(());
+        }
+        let padding = self.database.keyspace("padding", KeyspaceCreateOptions::default)?;
+        let mut noise = vec![0; 1 << 20];
+        fastrand::fill(&mut noise);
+        let noise = fjall::UserValue::from(noise);
+        for _ in 0..=JOURNAL_BYTES / noise.len() {
+            padding.insert("padding", noise.clone())?;
+        }
+        for name in self.database.list_keyspace_names() {
+            self.database
+                .keyspace(&name, KeyspaceCreateOptions::default)?
+                .rotate_memtable_and_wait()?;
+        }
+        Ok(self.database.delete_keyspace(padding)?)
     }
 
     pub fn trim(&self, start: Position) -> Result<()> {

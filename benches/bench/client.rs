@@ -1,0 +1,177 @@
+//! Load clients on the client's core: `wrk`, and one of our own that speaks to Redis too, so that
+//! both sides of that comparison face the same client.
+
+use std::{
+    io::Write,
+    process::Command,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use hdrhistogram::Histogram;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{
+    report::{folder, median},
+    workload::{CLIENT_CORE, pinned},
+};
+
+pub const CONNECTIONS: usize = 64;
+pub const RUN: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy)]
+pub struct Speed {
+    pub per_second: f64,
+    pub p99_millis: f64,
+}
+
+impl Speed {
+    pub fn median(runs: Vec<Self>) -> Self {
+        let of = |field: fn(&Self) -> f64| median(runs.iter().map(field).collect());
+        Self { per_second: of(|run| run.per_second), p99_millis: of(|run| run.p99_millis) }
+    }
+}
+
+pub struct Request {
+    pub bytes: Vec<u8>,
+    pub reply: Reply,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reply {
+    /// An HTTP 200 with this many matches.
+    Matches(usize),
+    /// So many bytes, as Redis's answers to membership queries are.
+    Length(usize),
+}
+
+impl Reply {
+    fn is_complete(self, received: &[u8]) -> bool {
+        match self {
+            Self::Length(length) => received.len() >= length,
+            Self::Matches(expected) => {
+                assert!(
+                    received.starts_with(b"HTTP/1.1 200"),
+                    "{}",
+                    String::from_utf8_lossy(received)
+                );
+                let is_complete = received.ends_with(b"]}")
+                    || received.ends_with(b"e}") && !received.contains(&b'[');
+                let matches = memchr::memmem::find_iter(received, b"\"index\"").count();
+                assert!(
+                    !is_complete || matches == expected,
+                    "a wrong answer: {}",
+                    String::from_utf8_lossy(received)
+                );
+                is_complete
+            }
+        }
+    }
+}
+
+pub fn get(path: &str) -> Request {
+    Request {
+        bytes: format!("GET {path} HTTP/1.1\r\nHost: 127.0.0.1:1\r\n\r\n").into(),
+        reply: Reply::Matches(0),
+    }
+}
+
+pub fn check(body: &str, matches: usize) -> Request {
+    let head = format!(
+        "POST /v1/check HTTP/1.1\r\nHost: 127.0.0.1:1\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    Request { bytes: (head + body).into(), reply: Reply::Matches(matches) }
+}
+
+/// Sends requests in turn over each connection, for as long as `goes_on` says.
+pub fn drive(
+    address: &str,
+    connections: usize,
+    requests: &[Request],
+    goes_on: impl Fn(Duration) -> bool + Send,
+) -> Speed {
+    let work = move || {
+        let mut core = rustix::thread::CpuSet::new();
+        core.set(CLIENT_CORE.parse().unwrap());
+        rustix::thread::sched_setaffinity(None, &core).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (micros, began) =
+            (Rc::new(std::cell::RefCell::new(Histogram::<u64>::new(3).unwrap())), Instant::now());
+        let converse = async |first: usize| {
+            let mut socket =
+                TcpStream::connect(address.trim_start_matches("http://")).await.unwrap();
+            socket.set_nodelay(true).unwrap();
+            let mut received = Vec::with_capacity(1 << 16);
+            for request in requests.iter().skip(first).step_by(connections).cycle() {
+                let sent = Instant::now();
+                if !goes_on(sent - began) {
+                    return;
+                }
+                socket.write_all(&request.bytes).await.unwrap();
+                received.clear();
+                while received.is_empty() || !request.reply.is_complete(&received) {
+                    assert!(
+                        socket.read_buf(&mut received).await.unwrap() > 0,
+                        "the server hung up"
+                    );
+                }
+                micros.borrow_mut().record(sent.elapsed().as_micros() as u64).unwrap();
+            }
+        };
+        runtime.block_on(futures_util::future::join_all((0..connections).map(&converse)));
+        let micros = micros.borrow();
+        Speed {
+            per_second: micros.len() as f64 / began.elapsed().as_secs_f64(),
+            p99_millis: micros.value_at_quantile(0.99) as f64 / 1000.0,
+        }
+    };
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+pub fn flat_out(address: &str, requests: &[Request]) -> Speed {
+    drive(address, CONNECTIONS, requests, |elapsed| elapsed < RUN)
+}
+
+pub fn wrk(url: &str, requests: &[Request]) -> Speed {
+    let mut file = tempfile::NamedTempFile::new_in(folder()).unwrap();
+    file.write_all(
+        &requests
+            .iter()
+            .flat_map(|request| request.bytes.iter().chain(b"\0"))
+            .copied()
+            .collect::<Vec<_>>(),
+    )
+    .unwrap();
+    let mut wrk = Command::new("wrk");
+    wrk.args([
+        "--threads",
+        "1",
+        "--connections",
+        &CONNECTIONS.to_string(),
+        "--duration",
+        &RUN.as_secs().to_string(),
+    ]);
+    wrk.args([
+        "--script",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/benches/bench/replay.lua"),
+        url,
+        "--",
+    ])
+    .arg(file.path());
+    let output = String::from_utf8(pinned(CLIENT_CORE, &wrk).output().unwrap().stdout).unwrap();
+    let figures = output
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .split(' ')
+        .flat_map(str::parse)
+        .collect::<Vec<f64>>();
+    match figures[..] {
+        [per_second, p99_micros, 0.0] => Speed { per_second, p99_millis: p99_micros / 1000.0 },
+        _ => panic!("wrk failed:\n{output}"),
+    }
+}

@@ -1,0 +1,48 @@
+//! Runs blocksieve and its peers in turn, and prints the tables of `docs/performance.md`.
+//! Use `scripts/bench`.
+
+mod baselines;
+mod client;
+mod cql;
+mod filters;
+mod gate;
+mod ingest;
+#[path = "../../tests/support/instance.rs"]
+#[expect(dead_code, reason = "shared with the tests, which use the rest")]
+mod instance;
+mod redis;
+mod report;
+mod restart;
+mod ribbon;
+mod service;
+mod workload;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
+    match arguments[..] {
+        ["filters", ..] => filters::run(),
+        ["ribbon", ..] => ribbon::run(),
+        ["gate", ..] => runtime.block_on(gate::run()),
+        ["ingest", ..] => runtime.block_on(ingest::run()),
+        ["restart", ..] => runtime.block_on(restart::run()),
+        ["service", ..] => runtime.block_on(service::run()),
+        ["cql", ..] => runtime.block_on(cql::run()),
+        ["chart", path, ..] => report::chart(path),
+        // The benchmarks run these as processes of their own.
+        ["empty-axum", ..] => runtime.block_on(service::empty_axum()),
+        ["build-ribbon", ..] => ribbon::build_alone(),
+        _ => eprintln!("run scripts/bench"),
+    }
+}
+
+/// A size from the docs, times `BENCH_SCALE` for a quicker run.
+fn scaled(size: usize) -> usize {
+    let scale = std::env::var("BENCH_SCALE")
+        .map_or(1.0, |scale| scale.parse().expect("BENCH_SCALE is a number"));
+    (size as f64 * scale) as usize
+}

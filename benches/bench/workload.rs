@@ -1,0 +1,100 @@
+//! Synthetic networks loaded into embedded stores, and instances pinned to a core.
+
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use blocksieve::unstable::sim::{Network, Oracle, Page};
+use serde_json::Value;
+
+use crate::{
+    instance::{Instance, blocksieve},
+    report::folder,
+};
+
+pub const SERVER_CORE: &str = "0";
+pub const CLIENT_CORE: &str = "1";
+pub const PAGE: usize = 100;
+pub const POSITIVES: f64 = 0.001;
+
+pub fn network(edges: usize) -> Network {
+    Network { seed: 1, edges: edges as u64 }
+}
+
+/// Enough of them that their probes don't stay in the processor's cache.
+pub fn pages(oracle: &Oracle, count: usize, length: usize) -> Vec<Page> {
+    let mut random = fastrand::Rng::with_seed(7);
+    (0..count).map(|_| oracle.page(&mut random, length, POSITIVES)).collect()
+}
+
+pub fn simulate(network: Network) -> Command {
+    let mut command = blocksieve();
+    command.args(["simulate", "--edges", &network.edges.to_string()]);
+    command
+}
+
+/// The data directory of a store that holds the network. It is kept for later runs.
+pub fn loaded(network: Network) -> PathBuf {
+    let path = folder().join(format!("store-{}", network.edges));
+    if !path.exists() {
+        let partial = tempfile::tempdir_in(folder()).unwrap();
+        let mut printing = simulate(network).arg("--print").stdout(Stdio::piped()).spawn().unwrap();
+        let mut import = blocksieve();
+        import
+            .args(["import", "-", "--data-dir"])
+            .arg(partial.path())
+            .stdin(printing.stdout.take().unwrap());
+        assert!(import.output().unwrap().status.success() && printing.wait().unwrap().success());
+        std::fs::rename(partial.keep(), &path).unwrap();
+    }
+    path
+}
+
+pub fn pinned(core: &str, command: &Command) -> Command {
+    let mut pinned = Command::new("taskset");
+    pinned.args(["--cpu-list", core]).arg(command.get_program()).args(command.get_args());
+    pinned
+}
+
+pub fn serve(data_dir: &std::path::Path, flags: &[&str]) -> Command {
+    let mut command = blocksieve();
+    command.arg("serve").arg("--data-dir").arg(data_dir).args(flags);
+    command
+}
+
+/// Like [`Instance::until`], with no limit on the time. Returns how long it took.
+pub async fn wait(instance: &Instance, holds: impl Fn(&Value) -> bool) -> f64 {
+    let began = Instant::now();
+    while !holds(&instance.status().await) {
+        tokio::time::sleep((began.elapsed() / 100).min(Duration::from_millis(100))).await;
+    }
+    began.elapsed().as_secs_f64()
+}
+
+/// Starts an instance, and waits until its gate is sealed and it has nothing left to do.
+pub async fn settled(command: Command) -> Instance {
+    let instance = Instance::spawn(command).await;
+    wait(&instance, |status| status["ready"] == true).await;
+    if number(&instance.status().await["filter"]["sealedKeys"]) == 0.0 {
+        instance.rebuild().await;
+    }
+    // Compactions left over from the load would be charged to the lookups.
+    let ticks = || {
+        let stat =
+            std::fs::read_to_string(format!("/proc/{}/stat", instance.process.id())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    loop {
+        let before = ticks();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if ticks() - before < 5 {
+            return instance;
+        }
+    }
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}

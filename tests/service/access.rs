@@ -1,0 +1,141 @@
+//! Every route, with every scope.
+
+use crate::support::*;
+
+const SCOPES: [&str; 5] = ["check", "mutes", "write", "investigate", "admin"];
+
+fn token(scopes: &str) -> String {
+    format!("secret-token-for-{}", scopes.replace(',', "-"))
+}
+
+async fn guarded(site: &Site) -> Instance {
+    let entries = SCOPES
+        .into_iter()
+        .chain(["check,mutes", "admin,mutes"])
+        .map(|scopes| format!("{} : {scopes}\r\n", token(scopes)));
+    let file = site.path().join("tokens");
+    std::fs::write(&file, format!("\u{feff}# Our services\r\n\r\n{}", entries.collect::<String>()))
+        .unwrap();
+    let instance = Instance::spawn(
+        site.command("serve", &["--tokens-file", file.to_str().unwrap(), "--log", "debug"]),
+    )
+    .await;
+    eventually(async || (instance.call(Method::GET, "/readyz", None).await.0 == 200).then_some(()))
+        .await;
+    instance
+}
+
+async fn call(instance: &Instance, request: &str, token: Option<&str>) -> (u16, String) {
+    let mut parts = request.splitn(3, ' ');
+    let (method, path) = (parts.next().unwrap().parse().unwrap(), parts.next().unwrap());
+    let mut request =
+        instance.request(method, path).body(parts.next().unwrap_or_default().to_owned());
+    if let Some(token) = token {
+        request = request.bearer_auth(token);
+    }
+    let reply = request.send().await.unwrap();
+    (reply.status().as_u16(), reply.text().await.unwrap())
+}
+
+/// A request to each route, and the scopes that it needs: `any` token, or `none` at all.
+const REQUESTS: &[(&str, &str)] = &[
+    (r#"POST /v1/check {"pairs":[["did:web:muter","did:web:muted"]]}"#, "check"),
+    (r#"POST /v1/check {"pairs":[],"include":["mutes"]}"#, "check,mutes"),
+    (r#"POST /v1/check {"pairs":[],"include":["scopedMutes"]}"#, "check,mutes"),
+    ("GET /v1/blocked?subject=did:web:muted&by=did:web:muter", "check"),
+    ("GET /v1/muted?subject=did:web:muted&by=did:web:muter", "mutes"),
+    ("DELETE /v1/mutes?actor=did:web:a&subject=did:web:b", "write"),
+    ("PUT /v1/mutes?actor=did:web:muter&subject=did:web:muted", "write"),
+    ("GET /v1/explain?actor=did:web:muter&other=did:web:muted", "check"),
+    ("GET /xrpc/app.bsky.graph.getRelationships?actor=did:web:muter&others=did:web:muted", "check"),
+    ("GET /v1/status", "any"),
+    ("GET /metrics", "any"),
+    ("GET /healthz", "none"),
+    ("GET /readyz", "none"),
+    ("POST /v1/admin/rebuild", "admin"),
+    ("POST /v1/admin/events []", "admin"),
+    ("GET /v1/admin/notes", "admin"),
+    (r#"POST /v1/admin/settle {"repair":"file","until":0}"#, "admin"),
+    ("GET /v1/admin/export", "admin,mutes"),
+];
+
+#[tokio::test]
+async fn each_route_opens_to_its_scopes_and_no_others() {
+    let site = Site::embedded().await;
+    let instance = guarded(&site).await;
+    for &(request, needs) in REQUESTS {
+        for scopes in SCOPES.into_iter().chain(["check,mutes", "admin,mutes"]) {
+            let missing =
+                needs.split(',').find(|need| SCOPES.contains(need) && !scopes.contains(need));
+            let (status, reply) = call(&instance, request, Some(&token(scopes))).await;
+            assert_eq!(
+                status,
+                if missing.is_some() { 403 } else { 200 },
+                "{request} with {scopes}: {reply}"
+            );
+            assert!(missing.is_none_or(|scope| reply.contains(scope)), "{reply}");
+        }
+        for token in [None, Some("secret-token-for-chec"), Some("")] {
+            assert_eq!(
+                call(&instance, request, token).await.0,
+                if needs == "none" { 200 } else { 401 },
+                "{request}"
+            );
+        }
+    }
+    assert!(!instance.process.log().contains("secret-token"));
+}
+
+#[tokio::test]
+async fn a_mute_shows_in_no_reply_or_log_without_its_scope() {
+    let site = Site::embedded().await;
+    let instance = guarded(&site).await;
+    call(
+        &instance,
+        "PUT /v1/mutes?actor=did:web:muter&subject=did:web:muted",
+        Some(&token("write")),
+    )
+    .await;
+    for (request, _) in REQUESTS {
+        for scope in SCOPES.into_iter().filter(|scope| *scope != "mutes") {
+            let (_, reply) = call(&instance, request, Some(&token(scope))).await;
+            assert!(
+                !reply.contains(r#""muted""#)
+                    && (request.contains("muter") || !reply.contains("muter")),
+                "{request}: {reply}"
+            );
+        }
+    }
+    let explain = "GET /v1/explain?actor=did:web:muter&other=did:web:muted";
+    assert!(
+        call(&instance, explain, Some(&token("check,mutes"))).await.1.contains(r#""muted":true"#)
+    );
+    assert!(!instance.process.log().contains("muter"));
+}
+
+#[tokio::test]
+async fn open_mode_is_for_local_programs_only() {
+    let site = Site::embedded().await;
+    let (succeeded, output) = run(site.command("serve", &["--listen", "0.0.0.0:0"])).await;
+    assert!(!succeeded && output.contains("BLOCKSIEVE_TOKENS"), "{output}");
+    let (succeeded, output) = run(site.command("serve", &["--tokens", "hunter2:check"])).await;
+    assert!(
+        !succeeded && output.contains("at least 16") && !output.contains("hunter2"),
+        "{output}"
+    );
+
+    let instance = site.serve(&[]).await;
+    for (header, value, expected) in [
+        ("origin", &*instance.url, 200),
+        ("host", "localhost:2490", 200),
+        ("host", "[::1]:2490", 200),
+        ("origin", "https://example.com", 403),
+        ("origin", "http://127.0.0.1:1", 403),
+        ("origin", "null", 403),
+        ("host", "127.0.0.1.example.com", 403),
+    ] {
+        let reply =
+            instance.request(Method::GET, "/v1/status").header(header, value).send().await.unwrap();
+        assert_eq!(reply.status(), expected, "{header}: {value}");
+    }
+}

@@ -1,0 +1,115 @@
+//! The commands for the terminal, and start-up errors that name the remedy.
+
+use crate::support::*;
+
+async fn command(arguments: &[&str]) -> (bool, String) {
+    let mut command = blocksieve();
+    command.args(arguments);
+    run(command).await
+}
+
+#[tokio::test]
+async fn the_demo_prints_curl_lines_that_work() {
+    let mut demo = blocksieve();
+    demo.args(["demo", "--edges", "5000"]);
+    let instance = Instance::spawn(demo).await;
+    instance.process.logged("Ctrl-C").await;
+    let mut replies = Vec::new();
+    for line in instance.process.log().lines().filter(|line| line.starts_with("  curl")) {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &format!("{line} --silent --fail --noproxy '*'")]);
+        let (succeeded, output) = run(shell).await;
+        assert!(succeeded, "{line}");
+        replies.push(serde_json::from_str::<Value>(&output).unwrap());
+    }
+    assert_eq!(
+        [&replies[0]["blocked"], &replies[1]["blocked"], &replies[5]["muted"]],
+        [true, false, true]
+    );
+    assert_eq!(
+        replies[2]["matches"].as_array().unwrap().iter().map(set_flags).collect::<Vec<_>>(),
+        ["blocking", "blockingByList"]
+    );
+    assert_eq!(set_flags(&replies[3]["flags"]), "blockingByList");
+
+    // The load generator notices answers from another network.
+    let (succeeded, output) = command(&[
+        "load",
+        "--server",
+        &instance.url,
+        "--edges",
+        "5000",
+        "--seed",
+        "2",
+        "--duration",
+        "200ms",
+        "--pages",
+        "20",
+    ])
+    .await;
+    assert!(!succeeded && output.contains("some answers were wrong"), "{output}");
+    instance.stop().await;
+}
+
+#[tokio::test]
+async fn check_and_status_speak_in_words() {
+    let (site, trolls) = (Site::embedded().await, list_uri("o", "trolls"));
+    let scene = Scene::new(&site, V1, &[]).await;
+    scene
+        .play([
+            block("b", "a", "r1", 1),
+            delete("o", "list", "trolls", 2),
+            item("o", &trolls, "b", "i1", 1),
+            subscribe("a", &trolls, "s1", 1),
+        ])
+        .await;
+    let check = ["check", "--server", &scene.url, "did:web:a", "did:web:b"];
+    assert_eq!(
+        command(&[&check[..], &["did:web:c"]].concat()).await,
+        (true, "did:web:b  blockedBy\ndid:web:c  no block\n".into())
+    );
+    let (_, explained) = command(&[&check[..], &["--explain"]].concat()).await;
+    assert!(
+        explained.contains("blockingByList is void: the list was deleted")
+            && explained.contains("block/r1"),
+        "{explained}"
+    );
+    assert_eq!(
+        blocksieve().args(check).env("BLOCKSIEVE_EXIT_CODE", "1").output().unwrap().status.code(),
+        Some(3)
+    );
+    let (_, status) = command(&["status", "--server", &scene.url]).await;
+    assert!(
+        status.contains("gate      ready") && status.contains("no backfill has finished"),
+        "{status}"
+    );
+    assert!(command(&["completions", "bash"]).await.1.contains("--false-positive-rate"));
+}
+
+#[tokio::test]
+async fn start_up_errors_name_the_cause_and_the_remedy() {
+    let (site, other) = (Site::embedded().await, Site::embedded().await);
+    let instance = site.serve(&[]).await;
+    let any_port = ["--listen", "127.0.0.1:0"];
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let unreachable = Site::on(Some(format!("scylla://{closed}/keyspace")));
+    for (command, expected) in [
+        (
+            other.command("serve", &["--listen", instance.url.trim_start_matches("http://")]),
+            "pick another with --listen",
+        ),
+        (site.command("serve", &any_port), "in use by another blocksieve"),
+        (unreachable.command("serve", &any_port), "check that it is up"),
+        (
+            other.command("serve", &["--stream", "ws://user:hunter2@localhost/firehose"]),
+            "the path picks the protocol",
+        ),
+        (other.command("export", &[]), "there is no store in"),
+    ] {
+        let (succeeded, output) = run(command).await;
+        assert!(
+            !succeeded && output.contains(expected) && !output.contains("hunter2"),
+            "{expected}: {output}"
+        );
+    }
+}

@@ -1,0 +1,24 @@
+//! End-to-end tests, a file for each behaviour. Those that need a CQL server are ignored unless
+//! `scripts/test` runs them.
+
+mod access;
+mod account_states;
+mod api;
+mod backfill;
+mod chaos;
+mod commands;
+mod decoders;
+mod gaps;
+mod import_export;
+mod lists;
+mod model;
+mod records;
+mod reference;
+mod replicas;
+mod restart;
+mod resyncs;
+mod socket;
+mod store_faults;
+mod store_suite;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,204 @@
+//! The real CQL server, cut off, stalled, or written to behind our back.
+
+use futures_util::{SinkExt, StreamExt, future::join_all};
+
+use crate::support::{
+    proxy::{Line, Proxy},
+    *,
+};
+
+const BLOCKED: &str = "/v1/blocked?subject=did:web:b&by=did:web:a";
+const UNRELATED: &str = "/v1/blocked?subject=did:web:x&by=did:web:y";
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_store_that_is_down_gives_503_never_false_and_recovers_unaided() {
+    let proxy = Proxy::to(&Site::cql().await).await;
+    let scene = Scene::new(&proxy.site, V1, &["--max-staleness", "2s"]).await;
+    scene.play([block("a", "b", "r1", 1)]).await;
+
+    proxy.set(Line::Cut);
+    eventually(async || {
+        let (status, reply) = scene.call(Method::GET, BLOCKED, None).await;
+        assert_ne!(reply["blocked"], false);
+        (status == 503).then_some(())
+    })
+    .await;
+    let cursor = scene.stream.extend([block("a", "c", "r2", 2)]);
+    // Once the gate may be stale, even its noes need the store.
+    scene.until(|status| status["ready"] == false).await;
+    for (method, path) in [
+        (Method::GET, UNRELATED),
+        (Method::GET, "/readyz"),
+        (Method::PUT, "/v1/mutes?actor=did:web:a&subject=did:web:b"),
+    ] {
+        let reply = scene.request(method, path).send().await.unwrap();
+        assert!(reply.status() == 503 && reply.headers().contains_key("retry-after"), "{path}");
+    }
+
+    proxy.set(Line::Open);
+    scene.reached(cursor).await;
+    assert_eq!(
+        [scene.flags("a", "b").await, scene.flags("a", "c").await],
+        ["blocking", "blocking"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_failed_scan_page_is_read_again() {
+    let site = Site::cql().await;
+    let subjects: Vec<_> = (0..300).map(|number| did(&format!("s{number}"))).collect();
+    assert!(
+        site.import(as_lines(subjects.iter().map(|subject| block(subject, "a", "r1", 1))), &[])
+            .await
+            .0
+    );
+    let proxy = Proxy::to(&site).await;
+    let instance = proxy.site.serve(&[]).await;
+
+    proxy.set(Line::Cut);
+    let mend = async {
+        instance.process.logged("a scan page failed").await;
+        proxy.set(Line::Open);
+    };
+    tokio::join!(instance.rebuild(), mend);
+    assert_eq!(instance.status().await["filter"]["sealedKeys"], 300);
+    let reply = instance.check(json!({"actor": did("a"), "others": subjects})).await;
+    assert_eq!(reply["matches"].as_array().unwrap().len(), 300);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn lookups_beyond_the_limit_are_shed() {
+    let proxy = Proxy::to(&Site::cql().await).await;
+    let instance = proxy.site.serve(&["--no-gate", "--max-store-reads", "2"]).await;
+    proxy.set(Line::Stalled);
+    let mend = async {
+        instance.until(|status| status["lookups"]["shed"].as_u64() >= Some(5)).await;
+        proxy.set(Line::Open);
+    };
+    let (replies, ()) =
+        tokio::join!(join_all((0..10).map(|_| instance.call(Method::GET, UNRELATED, None))), mend);
+    assert!(
+        replies
+            .iter()
+            .filter(|(status, reply)| *status == 503
+                && reply["message"].to_string().contains("too many"))
+            .count()
+            >= 5
+    );
+    assert_eq!(instance.get(UNRELATED).await, json!({"blocked": false}));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn rows_written_behind_our_back_are_found_by_the_audit() {
+    let site = Site::cql().await;
+    let instance = site.serve(&[]).await;
+    let bucket = did("b").bytes().map(u32::from).sum::<u32>() % 16;
+    let insert = format!(
+        "INSERT INTO edges (kind, source, bucket, target, rkey) VALUES ('block', 'did:web:a', {bucket}, 'did:web:b', 'r1')"
+    );
+    site.session().await.query_unpaged(insert, ()).await.unwrap();
+
+    eventually(async || (instance.get(BLOCKED).await["blocked"] == true).then_some(())).await;
+    let status =
+        instance.until(|status| status["ready"] == true && status["filter"]["keys"] == 1).await;
+    assert_eq!(status["lookups"]["auditMisses"], 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn rows_that_a_server_crash_lost_are_redone_from_the_log() {
+    let site = Site::cql().await;
+    assert!(site.import(as_lines([block("a", "b", "r1", 1)]), &[]).await.0);
+    let session = site.session().await;
+    for table in ["edges", "records", "log_head"] {
+        session.query_unpaged(format!("TRUNCATE {table}"), ()).await.unwrap();
+    }
+    let instance = site.serve(&[]).await;
+    let reply =
+        instance.check(json!({"actor": did("a"), "others": [did("b")], "minPosition": 1})).await;
+    assert_eq!(set_flags(&reply["matches"][0]), "blocking");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_schema_that_is_too_old_or_too_new_is_refused_with_the_remedy() {
+    let absent = Site::on(Some(format!("scylla://{}/never_migrated", cql_server())));
+    let (succeeded, output) = run(absent.command("serve", &["--listen", "127.0.0.1:0"])).await;
+    assert!(!succeeded && output.contains("run `blocksieve migrate"), "{output}");
+
+    let site = Site::cql().await;
+    site.session()
+        .await
+        .query_unpaged("INSERT INTO migrations (version) VALUES (99)", ())
+        .await
+        .unwrap();
+    let (succeeded, output) = run(site.command("serve", &["--listen", "127.0.0.1:0"])).await;
+    assert!(!succeeded && output.contains("upgrade blocksieve"), "{output}");
+}
+
+/// In process, with a sink that waits for the test, since no store can be held up for that long
+/// without losing the lease.
+#[tokio::test(flavor = "multi_thread")]
+async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
+    use std::sync::Arc;
+
+    use blocksieve::unstable::{
+        graph::{Event, Micros, Notes, Repair},
+        source::{BATCH_EVENTS, Endpoint, Resume, Sink, socket::Consumer},
+    };
+
+    struct Stuck(tokio::sync::Mutex<usize>);
+
+    #[async_trait::async_trait]
+    impl Sink for Stuck {
+        async fn commit(&self, events: Vec<Event>) -> anyhow::Result<()> {
+            *self.0.lock().await +=
+                events.iter().filter(|event| matches!(event, Event::Record { .. })).count();
+            Ok(())
+        }
+
+        async fn notes(&self) -> anyhow::Result<Notes> {
+            unreachable!()
+        }
+
+        async fn settle(&self, _: Repair, _: Micros) -> anyhow::Result<()> {
+            unreachable!()
+        }
+    }
+
+    let (host, sink) = (Host::new(V2).await, Arc::new(Stuck(0.into())));
+    let endpoint: Endpoint = host.url.parse().unwrap();
+    let resume = Resume::new(&endpoint, &Notes::new(), None);
+    let stuck = sink.0.lock().await;
+    tokio::spawn(
+        Consumer::new(
+            endpoint,
+            resume,
+            sink.clone(),
+            Arc::default(),
+            std::time::Duration::from_secs(600),
+        )
+        .run(),
+    );
+
+    let mut connection = host.accept().await;
+    for seq in 1..=4 * BATCH_EVENTS as u64 {
+        connection
+            .socket
+            .feed(as_v2(&block("a", "b", "r1", seq), seq).to_string().into())
+            .await
+            .unwrap();
+    }
+    connection.send(Message::Ping("there?".into())).await;
+    assert_eq!(connection.socket.next().await.unwrap().unwrap(), Message::Pong("there?".into()));
+
+    // It kept no more than two batches, and asks again from exactly their end.
+    drop(stuck);
+    let cursor = host.accept().await.cursor().unwrap() as usize;
+    assert_eq!(*sink.0.lock().await, cursor);
+    assert!(cursor <= 2 * BATCH_EVENTS);
+}
