@@ -8,9 +8,12 @@ pub mod filter;
 mod app;
 mod backoff;
 mod chaos;
+mod checked_file;
 mod cli;
+mod counts;
 mod gate;
 mod graph;
+mod history;
 mod http;
 mod ingest;
 mod log;
@@ -26,6 +29,8 @@ pub mod unstable {
         cli::{ServeArgs, main},
         filter::{
             cpu::{pipeline, prefetch},
+            quotient::QuotientFilter,
+            range::{RangeFilter, Suffix},
             ribbon::RibbonBuilder,
             spill::Spill,
         },
@@ -34,5 +39,5 @@ pub mod unstable {
     macro_rules! expose {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(app, gate, graph, ingest, log, lookup, sim, source, store);
+    expose!(app, counts, history, gate, graph, ingest, log, lookup, sim, source, store);
 }

@@ -37,7 +37,13 @@ pub async fn run() {
 fn view(base: Base, base_keys: usize, lists: ListEdits, rate: f64) -> View {
     let mut generations = Generations::new(HASHER, Mark::default(), None);
     generations.begin_scan(Live::new(base_keys, rate));
-    generations.finish_scan(Scanned { base, base_keys, lists: Lists::new(lists), rate });
+    generations.finish_scan(Scanned {
+        base,
+        base_keys,
+        lists: Lists::new(lists),
+        label_prefixes: None,
+        rate,
+    });
     generations.current.unwrap()
 }
 
@@ -130,6 +136,7 @@ fn snapshot() {
         false_positive_rate: 0.001,
         sealed_false_positive_rate: 0.0001,
         seal: Seal::Auto,
+        labels: false,
         max_staleness: Duration::from_secs(5),
     };
     let file = SnapshotFile { options, identity: Identity { id: 1, hash_seed: HASHER.seed } };

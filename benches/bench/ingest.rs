@@ -19,7 +19,7 @@ use crate::{
     instance::{Instance, Process, blocksieve},
     report::{count, folder, memory, row, table},
     scaled,
-    workload::{network, number, serve, simulate, wait},
+    workload::{self, network, number, serve, simulate, wait},
 };
 
 pub async fn run() {
@@ -58,7 +58,8 @@ async fn from_file(network: Network) {
     );
     File::open(&file).unwrap().sync_all().unwrap();
     let mut import = blocksieve();
-    import.arg("import").arg(file).arg("--data-dir").arg(scratch.path());
+    let data_dir = scratch.path().join("data");
+    import.arg("import").arg(file).arg("--data-dir").arg(&data_dir);
     let (began, mut import, mut peak) = (Instant::now(), Process::spawn(import), 0f64);
     while import.exit_status().is_none() {
         peak = peak.max(memory(import.id(), "VmHWM"));
@@ -71,6 +72,8 @@ async fn from_file(network: Network) {
         count(events / began.elapsed().as_secs_f64()),
         peak / 1e6
     );
+    // Spares later benchmarks loading it again.
+    let _ = std::fs::rename(data_dir, workload::store_path(network));
 }
 
 async fn from_socket(name: &str, url: &str, events: usize, last_cursor: u64) {

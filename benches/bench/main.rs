@@ -6,10 +6,12 @@ mod client;
 mod cql;
 mod filters;
 mod gate;
+mod history;
 mod ingest;
 #[path = "../../tests/support/instance.rs"]
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 mod instance;
+mod labels;
 mod redis;
 mod report;
 mod restart;
@@ -32,6 +34,8 @@ fn main() {
         ["restart", ..] => runtime.block_on(restart::run()),
         ["service", ..] => runtime.block_on(service::run()),
         ["cql", ..] => runtime.block_on(cql::run()),
+        ["history", ..] => history::run(),
+        ["labels", ..] => labels::run(),
         ["chart", path, ..] => report::chart(path),
         // The benchmarks run these as processes of their own.
         ["empty-axum", ..] => runtime.block_on(service::empty_axum()),

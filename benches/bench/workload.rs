@@ -35,9 +35,13 @@ pub fn simulate(network: Network) -> Command {
     command
 }
 
+pub fn store_path(network: Network) -> PathBuf {
+    folder().join(format!("store-{}", network.edges))
+}
+
 /// The data directory of a store that holds the network. It is kept for later runs.
 pub fn loaded(network: Network) -> PathBuf {
-    let path = folder().join(format!("store-{}", network.edges));
+    let path = store_path(network);
     if !path.exists() {
         let partial = tempfile::tempdir_in(folder()).unwrap();
         let mut printing = simulate(network).arg("--print").stdout(Stdio::piped()).spawn().unwrap();

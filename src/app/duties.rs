@@ -1,6 +1,9 @@
 //! What the writer does for as long as its term lasts: read the sources and look after the log.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::{sync::watch, task::JoinSet};
@@ -22,6 +25,7 @@ pub struct Sources {
     pub stream_timeout: Duration,
     pub resync_grace: Duration,
     pub follow_redirects: bool,
+    pub labelers: Vec<Endpoint>,
     pub bsync: Option<xrpc::Service>,
 }
 
@@ -31,6 +35,7 @@ pub struct Duties {
     sources: Sources,
     log_retention: Duration,
     stream: Option<(Endpoint, Arc<Health>)>,
+    labelers: Vec<(Endpoint, Arc<Health>)>,
     bsync: Option<(xrpc::Service, Arc<Health>)>,
 }
 
@@ -45,16 +50,17 @@ impl Duties {
             (endpoint.clone(), Arc::new(Health::new(endpoint.to_string(), endpoint.note_name())))
         };
         let stream = sources.stream.as_ref().map(watched);
+        let labelers = sources.labelers.iter().map(watched).collect();
         let bsync = sources
             .bsync
             .as_ref()
             .map(|service| (service.clone(), Arc::new(bsync::health(service))));
-        Self { store, ingest, sources, log_retention, stream, bsync }
+        Self { store, ingest, sources, log_retention, stream, labelers, bsync }
     }
 
     /// In the order that status lists them.
     pub fn healths(&self) -> Vec<Arc<Health>> {
-        let sockets = self.stream.iter().map(|(_, health)| health);
+        let sockets = self.stream.iter().chain(&self.labelers).map(|(_, health)| health);
         sockets.chain(self.bsync.iter().map(|(_, health)| health)).cloned().collect()
     }
 
@@ -74,9 +80,7 @@ impl Duties {
                 },
                 () = term.ended() => {}
             }
-            self.healths().iter().for_each(|health| {
-                health.connected.store(false, std::sync::atomic::Ordering::Relaxed)
-            });
+            self.healths().iter().for_each(|health| health.connected.store(false, Relaxed));
             term.ended().await;
         }
     }
@@ -99,6 +103,13 @@ impl Duties {
                 Repairer { store, sink: sink.clone(), stream: health.clone(), grace, repos }.run(),
             );
             let resume = Resume::new(&endpoint, &notes, self.sources.cursor);
+            tasks.spawn(
+                Consumer::new(endpoint, resume, sink.clone(), health, self.sources.stream_timeout)
+                    .run(),
+            );
+        }
+        for (endpoint, health) in self.labelers.clone() {
+            let resume = Resume::new(&endpoint, &notes, Some(0));
             tasks.spawn(
                 Consumer::new(endpoint, resume, sink.clone(), health, self.sources.stream_timeout)
                     .run(),

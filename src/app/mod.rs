@@ -8,11 +8,15 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use duties::Duties;
 pub use duties::Sources;
+use futures_util::future::OptionFuture;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    counts::Counts,
     gate::{GateOptions, Keeper},
+    graph::Did,
+    history::{History, HistoryOptions},
     http::{self, Access, Api, Latencies, Limits},
     ingest::Ingest,
     log::Leadership,
@@ -30,6 +34,10 @@ pub struct Options {
     pub max_store_reads: usize,
     pub audits_per_second: u32,
     pub log_retention: Duration,
+    /// Labelers whose takedowns void a list.
+    pub authorities: Vec<Did>,
+    pub counts: bool,
+    pub history: Option<HistoryOptions>,
 }
 
 /// A running instance.
@@ -96,11 +104,18 @@ impl Service {
         let own_address = (!address.ip().is_unspecified()).then(|| format!("http://{address}"));
         let advertised = options.advertise.or(own_address).unwrap_or_default();
         let leadership = Arc::new(Leadership::new(store.clone(), advertised));
+        let (data_dir, has_labels) = (&options.gate.data_dir, options.gate.labels);
+        let (counts, counter) =
+            options.counts.then(|| Counts::new(store.clone(), data_dir)).unzip();
+        let opening =
+            options.history.map(|history| History::open(store.clone(), data_dir, history));
+        let (history, archivist) = OptionFuture::from(opening).await.transpose()?.unzip();
         let (opened, ()) =
             tokio::join!(Keeper::open(store.clone(), options.gate), leadership.claim());
         let (gate, keeper) = opened?;
         let (ingest, writer) = Ingest::new(store.clone(), Some(gate.clone()));
-        let (lookup, auditor) = Lookup::new(store.clone(), gate.clone(), options.max_store_reads);
+        let (lookup, auditor) =
+            Lookup::new(store.clone(), gate.clone(), options.max_store_reads, options.authorities);
         let duties =
             Duties::new(store.clone(), ingest.clone(), options.sources, options.log_retention);
         let api = Arc::new(Api {
@@ -109,6 +124,9 @@ impl Service {
             lookup,
             ingest,
             gate,
+            counts,
+            history,
+            has_labels,
             role: leadership.role(),
             sources: duties.healths(),
             stream_host: duties.stream_host(),
@@ -120,6 +138,12 @@ impl Service {
         let (mut front, mut back) = (Tasks::default(), Tasks::default());
         back.spawn_graceful("the gate", keeper.run(back.stop.clone()));
         back.spawn("the write path", async { Ok(writer.run().await?) });
+        if let Some(counter) = counter {
+            front.spawn_graceful("counting", counter.run(api.gate.positions(), front.stop.clone()));
+        }
+        if let Some(archivist) = archivist {
+            back.spawn_graceful("history", archivist.run(api.gate.positions(), back.stop.clone()));
+        }
         let competing = leadership.clone();
         back.spawn("the lease", async move { competing.run().await });
         back.spawn("the audit", async move { auditor.run(options.audits_per_second).await });

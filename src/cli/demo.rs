@@ -53,7 +53,19 @@ pub async fn demo(args: DemoArgs) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("blocksieve-demo-").tempdir()?;
     let data_dir = folder.path().to_str().context("the temporary folder's name is not UTF-8")?;
     let listen = args.listen.to_string();
-    let flags = ["--listen", &listen, "--stream", &stream, "--cursor", "0", "--data-dir", data_dir];
+    let flags = [
+        "--listen",
+        &listen,
+        "--stream",
+        &stream,
+        "--cursor",
+        "0",
+        "--data-dir",
+        data_dir,
+        "--counts",
+        "--history",
+        "1d",
+    ];
     let service = ServeArgs::from_flags(flags)?.start().await?;
     let address = service.address;
     tokio::spawn(async move {

@@ -2,6 +2,7 @@
 
 mod client;
 mod demo;
+mod history;
 mod load;
 mod query;
 mod serve;
@@ -72,6 +73,8 @@ enum Command {
     Migrate(store::MigrateArgs),
     /// Ask a running instance about accounts
     Check(query::CheckArgs),
+    /// List changes to public edges, from an instance that runs with --history
+    History(Box<history::HistoryArgs>),
     /// Show a running instance's state
     Status(query::StatusArgs),
     /// Load-test an instance that holds the synthetic network, checking every answer
@@ -148,6 +151,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Export(args) => transfer::export(args).await?,
         Command::Migrate(args) => store::migrate(args).await?,
         Command::Check(args) => return query::check(args).await,
+        Command::History(args) => history::history(*args).await?,
         Command::Status(args) => query::status(args).await?,
         Command::Load(args) => load::load(args).await?,
         Command::Simulate(args) => demo::simulate(args).await?,

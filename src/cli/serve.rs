@@ -1,6 +1,6 @@
 //! `blocksieve serve`.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
@@ -18,8 +18,10 @@ use super::{
 use crate::{
     app::{Options, Service, Sources},
     gate::{GateOptions, Seal},
+    graph::Did,
+    history::HistoryOptions,
     http::{Access, Limits, Tokens},
-    source::{Endpoint, xrpc},
+    source::{Endpoint, Protocol, xrpc},
 };
 
 const EXAMPLES: &str = "\
@@ -49,6 +51,8 @@ pub struct ServeArgs {
     #[command(flatten)]
     gate: GateArgs,
     #[command(flatten)]
+    safety: SafetyArgs,
+    #[command(flatten)]
     limits: LimitArgs,
 }
 
@@ -70,6 +74,12 @@ struct SourceArgs {
     /// When refetching a repository, follow a relay's redirect to the account's own server
     #[arg(long)]
     follow_redirects: bool,
+    /// Follow this labeler, from its beginning. May be repeated
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    labeler: Vec<Url>,
+    /// A labeler whose !takedown and !suspend void lists. With several labelers, name its URL too
+    #[arg(long, value_name = "DID[=URL]", value_delimiter = ',', value_parser = authority, requires = "labeler")]
+    authoritative_labeler: Vec<(Did, Option<Url>)>,
     /// Follow mutes from this bsync
     #[arg(long, value_name = "URL", value_parser = http_url)]
     bsync: Option<Url>,
@@ -108,6 +118,20 @@ struct GateArgs {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "For safety teams")]
+struct SafetyArgs {
+    /// Keep counts of each account's blocks and blockers in memory
+    #[arg(long)]
+    counts: bool,
+    /// Keep changes to public edges for this long, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    history: Option<Duration>,
+    /// Seal a history segment at this many changes, if an hour does not pass first
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
+    history_segment_rows: usize,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct LimitArgs {
     /// Lookups' queries in flight; beyond it lookups wait briefly and then get 503
@@ -131,6 +155,11 @@ fn rate(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a rate from 0.00001% to 50%, such as 0.1% or 0.001")
 }
 
+fn authority(text: &str) -> Result<(Did, Option<Url>)> {
+    let (did, url) = text.split_once('=').map_or((text, None), |(did, url)| (did, Some(url)));
+    Ok((did.parse()?, url.map(str::parse).transpose()?))
+}
+
 fn cursor(text: &str) -> Result<u64, String> {
     match text.parse::<i64>().map_err(|error| error.to_string())? {
         ..0 => Err("a cursor is not negative".into()),
@@ -150,7 +179,8 @@ impl ServeArgs {
     }
 
     pub async fn start(self) -> Result<Service> {
-        let Self { listen, tokens, tokens_file, advertise, sources, store, gate, limits } = self;
+        let Self { listen, tokens, tokens_file, advertise, sources, store, gate, safety, limits } =
+            self;
         let tokens = secret(tokens, tokens_file.as_deref())?.map(|text| text.parse::<Tokens>());
         let tokens =
             tokens.transpose().map_err(anyhow::Error::msg).context("could not read the tokens")?;
@@ -171,9 +201,17 @@ impl ServeArgs {
                 false_positive_rate: gate.false_positive_rate,
                 sealed_false_positive_rate: gate.sealed_false_positive_rate,
                 seal: gate.seal,
+                labels: !sources.labeler.is_empty(),
                 max_staleness: gate.max_staleness,
             },
+            authorities: sources.authoritative_labeler.iter().map(|(did, _)| did.clone()).collect(),
             sources: sources.into_sources()?,
+            counts: safety.counts,
+            history: safety.history.map(|retention| HistoryOptions {
+                retention,
+                segment_rows: safety.history_segment_rows,
+                log_retention: gate.log_retention,
+            }),
             max_store_reads: limits.max_store_reads,
             audits_per_second: gate.audit_rate,
             log_retention: gate.log_retention,
@@ -187,13 +225,42 @@ impl ServeArgs {
 }
 
 impl SourceArgs {
+    /// Signatures are not checked, so only its own host may speak for an authoritative labeler.
+    fn labelers(&self) -> Result<Vec<Endpoint>> {
+        let is_web = |url: &Url| matches!(url.scheme(), "http" | "https" | "ws" | "wss");
+        anyhow::ensure!(
+            self.labeler.iter().all(is_web),
+            "--labeler: expected https://… or wss://…"
+        );
+        let mut labelers: Vec<_> =
+            self.labeler.iter().map(|url| Endpoint::on(url, Protocol::Labels)).collect();
+        let hosts: BTreeSet<_> = labelers.iter().map(|labeler| labeler.host().to_owned()).collect();
+        anyhow::ensure!(hosts.len() == labelers.len(), "--labeler: a host is given twice");
+        for (did, url) in &self.authoritative_labeler {
+            let home = url
+                .as_ref()
+                .map(xrpc::host_of)
+                .or(hosts.first().filter(|_| hosts.len() == 1).map(String::as_str));
+            let home = home.filter(|home| hosts.contains(*home));
+            let home = home.with_context(|| {
+                format!("--authoritative-labeler: give {did}=URL, with one of the --labeler URLs")
+            })?;
+            for labeler in labelers.iter_mut().filter(|labeler| labeler.host() != home) {
+                labeler.foreign_labelers.push(did.clone());
+            }
+        }
+        Ok(labelers)
+    }
+
     fn into_sources(self) -> Result<Sources> {
+        let labelers = self.labelers()?;
         // Parsed here because clap would repeat a bad URL, password and all.
         let stream = self.stream.map(|url| url.parse::<Endpoint>()).transpose();
         let bsync_key = secret(self.bsync_key, self.bsync_key_file.as_deref())?;
         Ok(Sources {
             stream: stream.map_err(anyhow::Error::msg).context("--stream")?,
             cursor: self.cursor,
+            labelers,
             stream_timeout: self.stream_timeout,
             resync_grace: self.resync_grace,
             follow_redirects: self.follow_redirects,

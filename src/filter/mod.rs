@@ -16,6 +16,8 @@
 
 pub(crate) mod cpu;
 mod one_hash;
+pub(crate) mod quotient;
+pub(crate) mod range;
 pub(crate) mod ribbon;
 pub(crate) mod spill;
 mod words;

@@ -1,6 +1,7 @@
 //! Builds a generation's base from a scan of the store.
 
 use std::{
+    pin::pin,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -17,6 +18,7 @@ use super::{
     keys::Hasher,
     layers::{BASE_SHARE, Base},
     lists::{ListEdits, Lists},
+    prefixes::{Prefixes, Stem, stem},
 };
 use crate::{
     chaos::crash_point,
@@ -33,6 +35,7 @@ pub struct Scanned {
     pub base: Base,
     pub base_keys: usize,
     pub lists: Lists,
+    pub label_prefixes: Option<Prefixes>,
     /// The false-positive budget of the whole generation.
     pub rate: f64,
 }
@@ -74,22 +77,24 @@ impl Build {
                     }
                 })
             });
-            let _ = done.send(scanned.and_then(|(lists, spill)| build.assemble(lists, spill)));
+            let _ = done.send(scanned.and_then(|found| build.assemble(found)));
         });
         outcome
     }
 
-    async fn scan(self: Arc<Self>) -> Result<(Lists, Spill)> {
-        let tables = [Table::ListLinks, Table::Accounts, Table::Edges];
-        let ranges: Vec<_> = tables
+    async fn scan(self: Arc<Self>) -> Result<Found> {
+        let tables = [Table::ListLinks, Table::Accounts, Table::Edges]
             .into_iter()
+            .chain(self.options.labels.then_some(Table::Labels));
+        let ranges: Vec<_> = tables
             .flat_map(|table| (0..self.store.ranges(table)).map(move |range| (table, range)))
             .collect();
         self.progress.ranges.store(ranges.len(), Relaxed);
-        let found = Arc::new(Found {
-            lists: Mutex::default(),
-            spill: Mutex::new(Spill::new(self.options.data_dir.clone())),
-        });
+        let found = Arc::new(Mutex::new(Found {
+            lists: ListEdits::default(),
+            stems: Vec::new(),
+            spill: Spill::new(self.options.data_dir.clone()),
+        }));
         stream::iter(ranges)
             .map(|(table, range)| {
                 tokio::spawn(self.clone().scan_range(table, range, found.clone()))
@@ -98,9 +103,7 @@ impl Build {
             .map(|joined| joined?)
             .try_collect::<()>()
             .await?;
-        let Found { lists, spill } =
-            Arc::into_inner(found).context("a range is still being scanned")?;
-        Ok((Lists::new(lists.into_inner()?), spill.into_inner().ok().context("a range panicked")?))
+        Arc::into_inner(found).and_then(|found| found.into_inner().ok()).context("a range panicked")
     }
 
     fn parallelism(&self) -> usize {
@@ -117,32 +120,43 @@ impl Build {
         self: Arc<Self>,
         table: Table,
         range: usize,
-        found: Arc<Found>,
+        found: Arc<Mutex<Found>>,
     ) -> Result<()> {
         let hasher = Hasher { seed: self.store.identity().hash_seed };
+        let found = || found.lock().expect("a range panicked");
+        let add_keys = |keys: &[u64]| {
+            self.progress.keys.fetch_add(keys.len(), Relaxed);
+            found().spill.extend(keys).context("could not spill hashes to the data directory")
+        };
         if table == Table::Edges {
             let to_keys: EdgeHasher = Arc::new(move |edge, keys| hasher.add_keys(edge, keys));
-            let pages = scan_pages(|resume| self.store.scan_hashes(range, resume, to_keys.clone()));
-            let mut pages = std::pin::pin!(pages);
+            let mut pages =
+                pin!(scan_pages(|resume| self.store.scan_hashes(range, resume, to_keys.clone())));
             while let Some(keys) = pages.try_next().await? {
-                let mut spill = found.spill.lock().expect("a range panicked");
-                spill.extend(&keys).context("could not spill hashes to the data directory")?;
-                self.progress.keys.store(spill.keys(), Relaxed);
+                add_keys(&keys)?;
             }
         } else {
-            let mut pages =
-                std::pin::pin!(scan_pages(|resume| self.store.scan(table, range, resume)));
+            let mut pages = pin!(scan_pages(|resume| self.store.scan(table, range, resume)));
             while let Some(rows) = pages.try_next().await? {
-                let mut lists = found.lists.lock().expect("a range panicked");
+                let (mut lists, mut keys, mut stems) =
+                    (ListEdits::default(), Vec::new(), Vec::new());
                 for row in rows {
                     match row {
                         Row::Link(link) => lists.link(hasher, &link, true),
                         Row::Account(did, account) if account.status != Status::Active => {
                             lists.account(hasher, &did, &account);
                         }
+                        Row::Label(label) if !label.neg => {
+                            keys.push(hasher.labelled(&label.uri));
+                            stems.push(stem(&label.uri).0);
+                        }
                         _ => {}
                     }
                 }
+                stems.dedup();
+                add_keys(&keys)?;
+                found().lists.append(&lists);
+                found().stems.extend(stems);
             }
         }
         crash_point("mid-scan");
@@ -159,7 +173,7 @@ impl Build {
         }
     }
 
-    fn assemble(&self, lists: Lists, spill: Spill) -> Result<Scanned> {
+    fn assemble(&self, Found { lists, stems, spill }: Found) -> Result<Scanned> {
         let base_keys = spill.keys();
         let seal =
             self.options.seal == Seal::Auto && (self.force_seal || base_keys >= SEAL_FROM_KEYS);
@@ -174,13 +188,15 @@ impl Build {
             Base::Open(Arc::new(filter))
         };
         crash_point("before-swap");
-        Ok(Scanned { base, base_keys, lists, rate })
+        let label_prefixes = self.options.labels.then(|| Prefixes::new(stems));
+        Ok(Scanned { base, base_keys, lists: Lists::new(lists), label_prefixes, rate })
     }
 }
 
 struct Found {
-    lists: Mutex<ListEdits>,
-    spill: Mutex<Spill>,
+    lists: ListEdits,
+    stems: Vec<Stem>,
+    spill: Spill,
 }
 
 /// Lowers the priority of this thread and of those it starts. Only Linux does that by thread.

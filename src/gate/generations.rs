@@ -8,6 +8,7 @@ use super::{
     keys::{Hasher, KeyKind},
     layers::Live,
     lists::ListEdits,
+    prefixes::{Stem, stem},
     view::View,
 };
 use crate::{
@@ -22,7 +23,7 @@ pub struct Generations {
     pub mark: Mark,
     pub current: Option<View>,
     /// What has happened since the running scan began.
-    draft: Option<(Live, ListEdits)>,
+    draft: Option<(Live, ListEdits, Vec<Stem>)>,
 }
 
 impl Generations {
@@ -33,6 +34,7 @@ impl Generations {
     /// Takes in the entry that follows `self.mark`.
     pub fn insert(&mut self, entry: &Entry) {
         let (mut keys, mut stale_keys, mut edits) = (Vec::new(), 0, ListEdits::default());
+        let mut stems = Vec::new();
         for change in &entry.changes {
             let (added, removed) = change.links();
             if let Some(link) = added {
@@ -43,8 +45,14 @@ impl Generations {
                 stale_keys += KeyKind::of(link.edge.kind).len();
                 edits.link(self.hasher, &link, false);
             }
-            if let Change::Account { did, account } = change {
-                edits.account(self.hasher, did, account);
+            match change {
+                Change::Account { did, account } => edits.account(self.hasher, did, account),
+                Change::Label(label) if label.neg => stale_keys += 1,
+                Change::Label(label) => {
+                    keys.push(self.hasher.labelled(&label.uri));
+                    stems.push(stem(&label.uri).0);
+                }
+                _ => {}
             }
         }
         let take_in = |live: &mut Live| {
@@ -52,22 +60,24 @@ impl Generations {
             live.tally.stale_keys += stale_keys;
         };
         self.mark = entry.mark;
-        if let Some((live, draft_edits)) = &mut self.draft
+        if let Some((live, draft_edits, draft_stems)) = &mut self.draft
             && !chaos::is_sabotaged("keys-during-scan")
         {
             take_in(live);
             draft_edits.append(&edits);
+            draft_stems.extend(&stems);
         }
         if let Some(view) = &mut self.current {
             take_in(&mut view.live);
             view.lists.edit(edits);
+            view.label_prefixes.iter().for_each(|prefixes| prefixes.insert(&stems));
             view.mark = entry.mark;
         }
     }
 
     /// Call before a scan reads its first row.
     pub fn begin_scan(&mut self, live: Live) {
-        self.draft = Some((live, ListEdits::default()));
+        self.draft = Some((live, ListEdits::default(), Vec::new()));
     }
 
     pub fn abandon_scan(&mut self) {
@@ -75,8 +85,8 @@ impl Generations {
     }
 
     pub fn finish_scan(&mut self, scanned: Scanned) {
-        let Scanned { base, base_keys, mut lists, rate } = scanned;
-        let (mut live, edits) = self.draft.take().expect("a scan was begun");
+        let Scanned { base, base_keys, mut lists, label_prefixes, rate } = scanned;
+        let (mut live, edits, stems) = self.draft.take().expect("a scan was begun");
         if live.layers.is_empty() {
             // Now that the base's size is known, the first layer can be sized for it.
             let stale_keys = live.tally.stale_keys;
@@ -84,8 +94,16 @@ impl Generations {
             live.tally.stale_keys = stale_keys;
         }
         lists.edit(edits);
-        self.current =
-            Some(View { mark: self.mark, hasher: self.hasher, base, base_keys, live, lists });
+        label_prefixes.iter().for_each(|prefixes| prefixes.insert(&stems));
+        self.current = Some(View {
+            mark: self.mark,
+            hasher: self.hasher,
+            base,
+            base_keys,
+            live,
+            lists,
+            label_prefixes,
+        });
     }
 }
 
@@ -122,7 +140,11 @@ mod tests {
         let key = RecordKey::new(ACTOR.parse().unwrap(), Collection::Block, "key".parse().unwrap());
         let body = Some(Body::Block { subject: subject(mark.position + 1).parse().unwrap() });
         let new = Some(Record { rev: Rev(1), seen: Micros(0), body });
-        Entry::after(mark, Micros(0), vec![Change::Record { key, old: None, new, time: Micros(0) }])
+        Entry::after(
+            mark,
+            Micros(0),
+            vec![Change::Record { key, old: None, passed: Vec::new(), new, time: Micros(0) }],
+        )
     }
 
     fn scan(rows: u64, lists: Lists) -> Scanned {
@@ -130,7 +152,13 @@ mod tests {
         for position in 1..=rows {
             filter.insert(KeyKind::Block.key(HASHER.node(ACTOR), HASHER.node(subject(position))));
         }
-        Scanned { base: Base::Open(Arc::new(filter)), base_keys: rows as usize, lists, rate: 1e-6 }
+        Scanned {
+            base: Base::Open(Arc::new(filter)),
+            base_keys: rows as usize,
+            lists,
+            label_prefixes: None,
+            rate: 1e-6,
+        }
     }
 
     /// A writer, a scan, the keeper and a reader, in many interleavings.

@@ -268,7 +268,7 @@ impl Keeper {
     /// A scan can miss both halves of an entry that replaces one record with another. So every
     /// entry whose rows it may have met is taken in before its result is used.
     async fn overtake_scan(&mut self) -> Result<(), StoreError> {
-        self.log.finish_next(&self.store.head().await?).await?;
+        self.log.settled_head().await?;
         self.catch_up().await
     }
 

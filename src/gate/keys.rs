@@ -23,6 +23,7 @@ pub enum KeyKind {
     Mute = 0x8bb8_4b93_962e_acc9,
     Member = 0x4b33_a62e_d433_d4a3,
     MemberAgain = 0x4d5a_2da5_1de1_aa47,
+    Labelled = 0xa076_1d64_78bd_642f,
 }
 
 impl KeyKind {
@@ -50,6 +51,10 @@ impl Hasher {
             Ok(name) => filter::hash(name, self.seed),
             Err(_) => filter::hash(name, self.seed),
         }
+    }
+
+    pub fn labelled(self, subject: &str) -> u64 {
+        KeyKind::Labelled.key(self.node(subject), 0xe703_7ed1_a0b4_28db)
     }
 
     pub fn add_keys(self, edge: EdgeRef, keys: &mut Vec<u64>) {

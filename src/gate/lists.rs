@@ -91,6 +91,17 @@ impl Lists {
         self.subscriptions.get(account).iter().map(|item| (item.value, item.tag & 1 == 1))
     }
 
+    /// Calls `visit` with an account's index and a list, for each list that it blocks.
+    pub fn for_each_blocked_list(
+        &self,
+        accounts: impl ExactSizeIterator<Item = Node>,
+        mut visit: impl FnMut(usize, Node),
+    ) {
+        self.subscriptions.get_each(accounts, |index, items| {
+            items.iter().filter(|item| item.tag & 1 == 0).for_each(|item| visit(index, item.value));
+        });
+    }
+
     pub fn may_be_in_force(&self, list: Node) -> bool {
         self.owners.get(list).iter().any(|item| self.inactive.get(item.value).is_empty())
     }

@@ -7,6 +7,7 @@ mod keys;
 mod layers;
 mod lists;
 mod multimap;
+mod prefixes;
 mod snapshot;
 mod view;
 
@@ -39,6 +40,7 @@ pub mod parts {
         keys::Hasher,
         layers::{Base, Live},
         lists::{ListEdits, Lists},
+        prefixes::{Prefixes, stem},
         snapshot::SnapshotFile,
     };
 }
@@ -60,6 +62,8 @@ pub struct GateOptions {
     pub false_positive_rate: f64,
     pub sealed_false_positive_rate: f64,
     pub seal: Seal,
+    /// Whether labelled subjects are gated too.
+    pub labels: bool,
     pub max_staleness: Duration,
 }
 
@@ -129,6 +133,10 @@ impl Gate {
     /// at least this fresh.
     pub fn position(&self) -> Position {
         *self.position.borrow()
+    }
+
+    pub fn positions(&self) -> watch::Receiver<Position> {
+        self.position.subscribe()
     }
 
     pub async fn reached(&self, position: Position) {

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::filter::reduce;
+use crate::filter::{cpu::prefetch, reduce};
 
 const SHARD_BITS: u32 = 10;
 const ITEM_BYTES: usize = 20;
@@ -49,6 +49,12 @@ fn presence_bit(key: u64) -> u32 {
     1 << (key % 32)
 }
 
+#[inline]
+fn with_key(sorted: &[Item], key: u64) -> &[Item] {
+    let rest = &sorted[sorted.iter().take_while(|item| item.key < key).count()..];
+    &rest[..rest.iter().take_while(|item| item.key == key).count()]
+}
+
 impl Shard {
     fn new(sorted: &[Item]) -> Self {
         let mut slots = vec![Slot::default(); sorted.len().div_ceil(2)];
@@ -77,15 +83,46 @@ impl Multimap {
     /// The items with this key, sorted.
     #[inline]
     pub fn get(&self, key: u64) -> &[Item] {
-        let shard = &self.shards[shard_of(key)];
-        match shard.slots.get(reduce(key << SHARD_BITS, shard.slots.len())) {
-            Some(slot) if slot.present & presence_bit(key) != 0 => {
-                let rest = &shard.items[slot.first_item as usize..];
-                let rest = &rest[rest.iter().take_while(|item| item.key < key).count()..];
-                &rest[..rest.iter().take_while(|item| item.key == key).count()]
-            }
-            _ => &[],
+        let (items, slot) = self.locate(key);
+        if slot.present & presence_bit(key) == 0 {
+            &[]
+        } else {
+            with_key(&items[slot.first_item as usize..], key)
         }
+    }
+
+    /// Calls `visit` with the index and items of each key that may have any. It goes in stages, so
+    /// that the cache misses of each stage overlap.
+    pub fn get_each(
+        &self,
+        keys: impl ExactSizeIterator<Item = u64>,
+        mut visit: impl FnMut(usize, &[Item]),
+    ) {
+        let (mut hits, mut count) = (vec![(0, 0, &[][..]); keys.len()], 0);
+        for (index, key) in keys.enumerate() {
+            let (items, slot) = self.locate(key);
+            // Written always and kept by counting, so that no branch waits on the load.
+            hits[count] = (index, key, &items[slot.first_item as usize..]);
+            count += usize::from(slot.present & presence_bit(key) != 0);
+        }
+        for (_, _, items) in &hits[..count] {
+            // Three items to a cache line, and the key's may come after a neighbour's.
+            items.iter().step_by(3).take(3).for_each(prefetch);
+        }
+        hits[..count].iter().for_each(|&(index, key, items)| visit(index, with_key(items, key)));
+    }
+
+    #[inline]
+    fn locate(&self, key: u64) -> (&[Item], Slot) {
+        let shard = &self.shards[shard_of(key)];
+        (
+            &shard.items,
+            shard
+                .slots
+                .get(reduce(key << SHARD_BITS, shard.slots.len()))
+                .copied()
+                .unwrap_or_default(),
+        )
     }
 
     /// Makes each item present or absent, in order. Repeating an edit changes nothing.
@@ -179,6 +216,11 @@ mod tests {
             }
             map.edit(edits);
             for (map, model) in [(&map, &model), (&earlier, &earlier_model)] {
+                let mut batched = Vec::new();
+                map.get_each(keys.iter().copied(), |_, items| {
+                    batched.extend(items.iter().copied())
+                });
+                assert_eq!(batched.len(), model.len());
                 for &key in &keys {
                     assert!(map.get(key).iter().eq(model.iter().filter(|item| item.key == key)));
                 }

@@ -1,18 +1,10 @@
-//! The gate in a file, so that a restart need not scan the store.
-//!
-//! Layout: magic, version (u32), header length (u32), header, base filter, live layers, lists, and
-//! an xxh3 checksum of all before it. Numbers are little-endian.
+//! The gate in a file, so that a restart need not scan the store: a header, the base filter, the
+//! live layers, the lists and the label prefixes.
 
-use std::{
-    fs::{self, File},
-    io::{self, BufReader, BufWriter, Read, Write},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{
     GateOptions, Seal,
@@ -23,14 +15,12 @@ use super::{
 };
 use crate::{
     chaos::crash_point,
+    checked_file::{Format, Reader, Writer, remove_partial_files},
     filter::{OneHashFilter, RibbonFilter},
     store::{Identity, Mark},
 };
 
-const MAGIC: &[u8; 8] = b"BSIEVEGT";
-const FORMAT_VERSION: u32 = 1;
-const FILE_NAME: &str = "gate.snapshot";
-const PARTIAL_PREFIX: &str = "gate.partial-";
+const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 1 };
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -51,14 +41,32 @@ pub struct SnapshotFile {
 
 impl SnapshotFile {
     fn path(&self) -> PathBuf {
-        self.options.data_dir.join(FILE_NAME)
+        self.options.data_dir.join("gate.snapshot")
     }
 
-    /// Replaces the snapshot atomically. Blocks.
+    /// Blocks.
     pub fn save(&self, view: &View) -> Result<()> {
-        let folder = &self.options.data_dir;
+        FORMAT.save(&self.path(), |out| self.write(view, out), &[])
+    }
+
+    /// The saved gate, if there is a sound one for this store and these settings. Blocks.
+    pub fn load(&self) -> Option<View> {
+        remove_partial_files(&self.options.data_dir);
+        let loaded = FORMAT.load(&self.path(), |input, size| self.read(input, size));
+        loaded.map_err(|error| self.set_aside(&error.to_string())).ok()
+    }
+
+    /// Keeps the file, if there is one, for inspection under a name that is never loaded.
+    pub fn set_aside(&self, reason: &str) {
+        let aside = self.path().with_extension("snapshot.rejected");
+        if fs::rename(self.path(), &aside).is_ok() {
+            tracing::warn!(file = %aside.display(), "snapshot set aside, scanning the store instead: {reason}");
+        }
+    }
+
+    fn write(&self, view: &View, out: &mut Writer) -> Result<()> {
         let is_sealed = matches!(view.base, Base::Sealed(_));
-        let header = postcard::to_stdvec(&Header {
+        out.value(&Header {
             identity: self.identity,
             mark: view.mark,
             is_sealed,
@@ -67,12 +75,6 @@ impl SnapshotFile {
             layers: view.live.layers.len(),
             tally: view.live.tally,
         })?;
-        let partial = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(folder)?;
-        let out = &mut Summed::new(BufWriter::new(partial.as_file()));
-        out.write_all(MAGIC)?;
-        out.write_all(&FORMAT_VERSION.to_le_bytes())?;
-        out.write_all(&(header.len() as u32).to_le_bytes())?;
-        out.write_all(&header)?;
         match &view.base {
             Base::Open(filter) => filter.write_to(out)?,
             Base::Sealed(filter) => filter.write_to(out)?,
@@ -80,109 +82,35 @@ impl SnapshotFile {
         crash_point("mid-snapshot");
         view.live.layers.iter().try_for_each(|layer| layer.write_to(out))?;
         view.lists.write_to(out)?;
-        out.write_all(&out.sum.digest().to_le_bytes())?;
-        out.flush()?;
-        partial.as_file().sync_all()?;
-        fs::rename(partial.path(), self.path())?;
-        Ok(File::open(folder)?.sync_all()?)
+        out.value(&view.label_prefixes)
     }
 
-    /// The saved gate, if there is a sound one for this store and these settings. Blocks.
-    pub fn load(&self) -> Option<View> {
-        remove_partial_files(&self.options.data_dir);
-        let file = match File::open(self.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-            opened => opened.map_err(Into::into),
-        };
-        let explain =
-            |error: anyhow::Error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-                Some(io::ErrorKind::UnexpectedEof) => self.set_aside("it is cut short"),
-                _ => self.set_aside(&error.to_string()),
-            };
-        file.and_then(|file| self.read(file)).map_err(explain).ok()
-    }
-
-    /// Keeps the file for inspection, under a name that is never loaded.
-    pub fn set_aside(&self, reason: &str) {
-        let aside = self.path().with_extension("snapshot.rejected");
-        if fs::rename(self.path(), &aside).is_ok() {
-            tracing::warn!(file = %aside.display(), "snapshot set aside, scanning the store instead: {reason}");
-        }
-    }
-
-    fn read(&self, file: File) -> Result<View> {
-        let limit = file.metadata()?.len();
-        let input = &mut Summed::new(BufReader::new(file));
-        ensure!(&read_array(input)? == MAGIC, "it is not a snapshot");
-        let version = u32::from_le_bytes(read_array(input)?);
-        ensure!(
-            version == FORMAT_VERSION,
-            "it has format {version} and this release reads {FORMAT_VERSION}"
-        );
-        let (length, mut header) = (u32::from_le_bytes(read_array(input)?), Vec::new());
-        input.take(length.into()).read_to_end(&mut header)?;
-        let Header { identity, mark, is_sealed, rate, base_keys, layers, tally } =
-            postcard::from_bytes(&header).map_err(|_| anyhow::anyhow!("its header is damaged"))?;
-
-        let base = match is_sealed {
-            true => Base::Sealed(Arc::new(RibbonFilter::read_from(input, limit)?)),
-            false => Base::Open(Arc::new(OneHashFilter::read_from(input, limit)?)),
-        };
-        let layers = (0..layers).map(|_| OneHashFilter::read_from(input, limit).map(Arc::new));
-        let live = Live { layers: layers.collect::<io::Result<_>>()?, tally };
-        let lists = Lists::read_from(input)?;
-        let sum = input.sum.digest().to_le_bytes();
-        ensure!(read_array(input)? == sum && input.read(&mut [0])? == 0, "its checksum is wrong");
-
+    fn read(&self, input: &mut Reader, size: u64) -> Result<View> {
+        const OTHER_SETTINGS: &str = "it was made with other settings";
+        let Header { identity, mark, is_sealed, rate, base_keys, layers, tally } = input.value()?;
         ensure!(identity == self.identity, "it is from another store");
         ensure!(
             rate == self.options.rate(is_sealed)
                 && !(is_sealed && self.options.seal == Seal::Never),
-            "it was made with other filter settings"
+            OTHER_SETTINGS
         );
-        Ok(View { mark, hasher: Hasher { seed: identity.hash_seed }, base, base_keys, live, lists })
-    }
-}
 
-/// A crash during a save leaves one behind.
-fn remove_partial_files(folder: &Path) {
-    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if file.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) {
-            let _ = fs::remove_file(file.path());
-        }
-    }
-}
-
-fn read_array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    input.read_exact(&mut bytes)?;
-    Ok(bytes)
-}
-
-/// Sums the bytes that pass through it.
-struct Summed<T> {
-    inner: T,
-    sum: Xxh3Default,
-}
-
-impl<T> Summed<T> {
-    fn new(inner: T) -> Self {
-        Self { inner, sum: Xxh3Default::new() }
-    }
-}
-
-impl<T: Read> Read for Summed<T> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|&count| self.sum.update(&buffer[..count]))
-    }
-}
-
-impl<T: Write> Write for Summed<T> {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.inner.write(buffer).inspect(|&count| self.sum.update(&buffer[..count]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
+        let base = match is_sealed {
+            true => Base::Sealed(Arc::new(RibbonFilter::read_from(input, size)?)),
+            false => Base::Open(Arc::new(OneHashFilter::read_from(input, size)?)),
+        };
+        let layers = (0..layers).map(|_| OneHashFilter::read_from(input, size).map(Arc::new));
+        let live = Live { layers: layers.collect::<io::Result<_>>()?, tally };
+        let (lists, label_prefixes) = (Lists::read_from(input)?, input.value::<Option<_>>()?);
+        ensure!(label_prefixes.is_some() == self.options.labels, OTHER_SETTINGS);
+        Ok(View {
+            mark,
+            hasher: Hasher { seed: identity.hash_seed },
+            base,
+            base_keys,
+            live,
+            lists,
+            label_prefixes,
+        })
     }
 }

@@ -4,6 +4,7 @@ use super::{
     keys::{Hasher, KeyKind, Node},
     layers::{Base, Live},
     lists::Lists,
+    prefixes::Prefixes,
 };
 use crate::{graph::Flags, store::Mark};
 
@@ -19,6 +20,8 @@ pub struct View {
     pub(super) base_keys: usize,
     pub(super) live: Live,
     pub(super) lists: Lists,
+    /// `None` if labels are not gated.
+    pub(super) label_prefixes: Option<Prefixes>,
 }
 
 /// What the gate holds, for status and metrics.
@@ -78,11 +81,28 @@ impl View {
         self.contains(KeyKind::Member.key(list, member)) && self.passes_second_look(list, member)
     }
 
+    /// The indexes of the subjects that may have labels, some perhaps twice.
+    pub fn screen_labelled(&self, subjects: &[&str]) -> Vec<usize> {
+        if self.label_prefixes.is_none() {
+            return (0..subjects.len()).collect();
+        }
+        let keys: Vec<_> = subjects.iter().map(|subject| self.hasher.labelled(subject)).collect();
+        let mut maybes = Vec::new();
+        self.find(&keys, |at| maybes.push(at));
+        maybes
+    }
+
+    pub fn may_have_label_under(&self, prefix: &str) -> bool {
+        self.label_prefixes.as_ref().is_none_or(|prefixes| prefixes.may_contain(prefix))
+    }
+
     pub fn size(&self) -> FilterSize {
         let is_sealed = usize::from(matches!(self.base, Base::Sealed(_)));
         FilterSize {
             keys: self.base_keys + self.live.tally.keys,
-            bytes: self.base.bytes() + self.live.bytes(),
+            bytes: self.base.bytes()
+                + self.live.bytes()
+                + self.label_prefixes.as_ref().map_or(0, Prefixes::bytes),
             sealed_keys: is_sealed * self.base_keys,
             sealed_bytes: is_sealed * self.base.bytes(),
             subscriptions: self.lists.subscription_count(),
@@ -135,16 +155,13 @@ impl View {
             });
             probes.clear();
         };
-        let mut probes = Vec::new();
+        let mut probes = Vec::with_capacity(nodes.len());
         let mut start = 0;
         for page in nodes.chunk_by(|a, b| a.0 == b.0) {
-            let actor = page[0].0;
-            let others = page.iter().zip(start..).map(|(&(_, other), pair)| (other, pair));
-            start += page.len() as u32;
-            for (list, is_mute) in self.lists.subscriptions(actor) {
+            for (list, is_mute) in self.lists.subscriptions(page[0].0) {
                 let flag = if is_mute { Flags::MUTED_BY_LIST } else { Flags::BLOCKING_BY_LIST };
                 if asked.intersects(flag) {
-                    probes.extend(others.clone().map(|(member, pair)| ListProbe {
+                    probes.extend(page.iter().zip(start..).map(|(&(_, member), pair)| ListProbe {
                         list,
                         member,
                         pair,
@@ -155,15 +172,19 @@ impl View {
                     run(&mut probes);
                 }
             }
-            let flag = Flags::BLOCKED_BY_LIST;
-            for (other, pair) in others.filter(|_| asked.intersects(flag)) {
-                for (list, _) in self.lists.subscriptions(other).filter(|(_, is_mute)| !is_mute) {
-                    probes.push(ListProbe { list, member: actor, pair, flag });
-                }
-                if probes.len() >= PROBES_PER_BATCH {
-                    run(&mut probes);
-                }
-            }
+            start += page.len() as u32;
+        }
+        let flag = Flags::BLOCKED_BY_LIST;
+        if asked.intersects(flag) {
+            self.lists.for_each_blocked_list(
+                nodes.iter().map(|&(_, other)| other),
+                |pair, list| {
+                    probes.push(ListProbe { list, member: nodes[pair].0, pair: pair as u32, flag });
+                    if probes.len() >= PROBES_PER_BATCH {
+                        run(&mut probes);
+                    }
+                },
+            );
         }
         run(&mut probes);
     }

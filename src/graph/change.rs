@@ -2,15 +2,33 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Did, Link, Micros, Note, Record, RecordKey, Resync};
+use super::{Account, Did, Label, Link, Micros, Note, Record, RecordKey, Resync};
 
 /// The new state of one row. Part of the log's stored format: add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    Record { key: RecordKey, old: Option<Record>, new: Option<Record>, time: Micros },
-    Account { did: Did, account: Account },
-    Resync { did: Did, resync: Resync, pending: bool },
-    Note { name: String, note: Note },
+    Record {
+        key: RecordKey,
+        old: Option<Record>,
+        /// Versions that came and went within one batch. No row holds them, but history does.
+        passed: Vec<Record>,
+        new: Option<Record>,
+        time: Micros,
+    },
+    Account {
+        did: Did,
+        account: Account,
+    },
+    Resync {
+        did: Did,
+        resync: Resync,
+        pending: bool,
+    },
+    Note {
+        name: String,
+        note: Note,
+    },
+    Label(Box<Label>),
 }
 
 impl Change {

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Collection, Did, Note, Record, RecordKey, Resync, Rkey, Scope, Subject};
+use super::{
+    Account, Collection, Did, Label, Note, Record, RecordKey, Resync, Rkey, Scope, Subject,
+};
 
 const MAX_NOTE_BYTES: usize = 8192;
 
@@ -10,21 +12,46 @@ const MAX_NOTE_BYTES: usize = 8192;
 #[serde(rename_all = "camelCase")]
 pub enum Event {
     /// A record was created, edited or deleted.
-    Record { key: RecordKey, record: Record },
+    Record {
+        key: RecordKey,
+        record: Record,
+    },
     /// A status, a deletion or a raised floor, to merge into what is known.
-    Account { did: Did, account: Account },
+    Account {
+        did: Did,
+        account: Account,
+    },
     /// A repository was replaced; its older records await their replacements.
-    Resync { did: Did, resync: Resync },
+    Resync {
+        did: Did,
+        resync: Resync,
+    },
     /// The replacements are in: the older records go.
-    Resynced { did: Did, resync: Resync },
+    Resynced {
+        did: Did,
+        resync: Resync,
+    },
     /// Sets a direct mute, or with no scope removes it. These are ordered by arrival.
-    Mute { actor: Did, subject: Subject, scope: Option<Scope> },
+    Mute {
+        actor: Did,
+        subject: Subject,
+        scope: Option<Scope>,
+    },
     /// Removes all of an account's direct mutes.
-    ClearMutes { actor: Did },
+    ClearMutes {
+        actor: Did,
+    },
     /// Stores a cursor or the like, with or after the events before it.
-    Note { name: String, note: Note },
+    Note {
+        name: String,
+        note: Note,
+    },
     /// The same, unless a note of that name exists: a restored cursor must not displace a live one.
-    InitialNote { name: String, note: Note },
+    InitialNote {
+        name: String,
+        note: Note,
+    },
+    Label(Box<Label>),
 }
 
 impl Event {
@@ -42,6 +69,7 @@ impl Event {
                 let fits = !name.is_empty() && format!("{name}{note:?}").len() <= MAX_NOTE_BYTES;
                 fits.then_some(()).ok_or_else(|| "a note needs a name and at most 8 KiB".into())
             }
+            Self::Label(label) => label.validate(),
             _ => Ok(()),
         }
     }

@@ -114,6 +114,8 @@ pub enum ListState {
     Deleted,
     NotModList,
     OwnerInactive(Status),
+    /// An authoritative labeler has taken down the list or its owner.
+    TakenDown,
 }
 
 impl ListState {
@@ -133,6 +135,7 @@ impl ListState {
             Self::InForce | Self::OwnerInactive(Status::Active) => return None,
             Self::Unknown => "the list's record is not known: it was removed, or never loaded",
             Self::Deleted => "the list was deleted",
+            Self::TakenDown => "an authoritative labeler took down the list or its owner",
             Self::NotModList => "the list is not a moderation list",
             Self::OwnerInactive(Status::Deactivated) => "the list's owner is deactivated",
             Self::OwnerInactive(Status::Suspended) => "the list's owner is suspended",

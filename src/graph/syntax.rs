@@ -168,14 +168,14 @@ impl<'de> Deserialize<'de> for Rev {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn is_did(text: &str) -> bool {
     is_plain_plc_did(text.as_bytes()) || is_any_did(text)
 }
 
 /// The shape of nearly every DID. A fixed length and no early exit let the compiler check all 32
 /// bytes in two vector steps.
-#[inline]
+#[inline(always)]
 fn is_plain_plc_did(bytes: &[u8]) -> bool {
     let Ok(bytes) = <&[u8; 32]>::try_from(bytes) else {
         return false;
@@ -207,12 +207,17 @@ fn is_list_uri(text: &str) -> bool {
 }
 
 /// The account that a DID or an `at://` URI stands for. A handle stands for none.
-#[inline]
+#[inline(always)]
 pub fn account_of(text: &str) -> Option<&str> {
-    match is_did(text) {
-        true => Some(text),
-        false => split_uri(text).map(|(authority, ..)| authority).filter(|did| is_did(did)),
-    }
+    if is_did(text) { Some(text) } else { author_of(text) }
+}
+
+fn author_of(uri: &str) -> Option<&str> {
+    split_uri(uri).map(|(authority, ..)| authority).filter(|did| is_did(did))
+}
+
+pub(super) fn is_label_subject(text: &str) -> bool {
+    is_did(text) || split_uri(text).is_some()
 }
 
 /// Splits a valid AT-URI into authority, collection and record key.

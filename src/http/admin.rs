@@ -19,10 +19,17 @@ use crate::{
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 
-/// Rebuilds this instance's gate from the store, seals it and saves the snapshot.
+/// Rebuilds this instance's gate and counts from the store, seals the gate and saves the snapshot.
 #[utoipa::path(post, path = "/v1/admin/rebuild", responses((status = 200, body = Object)))]
 pub async fn rebuild(api: &Api) -> Reply {
     api.gate.rebuild().await.map_err(ApiError::unavailable)?;
+    if let Some(counts) = &api.counts
+        && !counts.recount().await
+    {
+        return Err(ApiError::unavailable(
+            "the gate was rebuilt, but the counts could not be; see the log",
+        ));
+    }
     Ok(Json(json!({"position": api.gate.position(), "filter": api.gate.size()})).into_response())
 }
 

@@ -1,6 +1,6 @@
 //! The questions: one pair, or a page.
 
-use std::fmt::Write;
+use std::{collections::BTreeMap, fmt::Write};
 
 use axum::{
     body::Body,
@@ -8,12 +8,14 @@ use axum::{
     response::Response,
 };
 use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
     Api, Reply, Request,
     access::{Grants, Scope},
     error::ApiError,
+    labels, leading_dids,
     request::{Query, account, parse_json, read_body},
 };
 use crate::{
@@ -77,6 +79,7 @@ enum Include {
     Blocks,
     Mutes,
     ScopedMutes,
+    Labels,
 }
 
 /// Checks a page of accounts or posts. Only items with something to report appear, so dropping
@@ -85,7 +88,9 @@ enum Include {
     responses((status = 200, body = inline(super::schemas::CheckReply))))]
 pub async fn check(api: &Api, request: Request, grants: Grants) -> Reply {
     let body = read_body(request.into_body(), MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let request: CheckRequest = parse_json(&body)?;
+    let parts = str::from_utf8(&body).ok().and_then(leading_dids::split);
+    let shortcut = parts.as_ref().and_then(|(dids, rest)| CheckRequest::rejoined(dids, rest));
+    let request = shortcut.map_or_else(|| parse_json(&body), Ok)?;
     let asked = request.asked()?;
     if asked.intersects(Flags::MUTES | Flags::SCOPED_MUTES) {
         grants.require(Scope::Mutes)?;
@@ -93,15 +98,48 @@ pub async fn check(api: &Api, request: Request, grants: Grants) -> Reply {
     let page = request.page()?;
     api.lookup.wait_for(request.min_position).await?;
     let answer = api.lookup.check(&page.pairs, asked).await?;
-    Ok(json(page.render(answer)))
+    let labels = match request.include.iter().flatten().any(|include| *include == Include::Labels) {
+        true => Box::pin(labels_of(api, &request)).await?,
+        false => Vec::new(),
+    };
+    Ok(json(page.render(answer, labels)))
 }
 
-impl CheckRequest<'_> {
+/// For each valid item with labels on its account or its record: its place among the valid items,
+/// and those labels.
+async fn labels_of(api: &Api, request: &CheckRequest<'_>) -> Result<Vec<(usize, Value)>, ApiError> {
+    labels::require_labels(api)?;
+    let others = request.others.iter().flat_map(|others| &others.0);
+    let pairs = request
+        .pairs
+        .iter()
+        .flat_map(|pairs| &pairs.0)
+        .filter(|pair| account_of(&pair.0).is_some());
+    let items: Vec<_> = others
+        .chain(pairs.map(|pair| &pair.1))
+        .filter_map(|item| Some([account_of(item)?, &**item]))
+        .collect();
+    let found = api.lookup.labels_on(items.as_flattened()).await?;
+    let on_item = |[did, item]: &[&str; 2]| {
+        let labels = found.get(*did).into_iter().chain(found.get(*item).filter(|_| item != did));
+        labels.flatten().map(labels::to_json).collect::<Vec<_>>()
+    };
+    let labelled = items.iter().map(on_item).enumerate().filter(|(_, labels)| !labels.is_empty());
+    Ok(labelled.map(|(pair, labels)| (pair, labels.into())).collect())
+}
+
+impl<'a> CheckRequest<'a> {
+    fn rejoined(leading: &[&'a str], rest: &'a str) -> Option<Self> {
+        let mut request: Self = serde_json::from_str(rest).ok()?;
+        request.others.as_mut()?.0.splice(..0, leading.iter().map(|&did| Text(did.into())));
+        Some(request)
+    }
     fn asked(&self) -> Result<Flags, ApiError> {
         let flags_of = |include: &Include| match include {
             Include::Blocks => Flags::BLOCKS,
             Include::Mutes => Flags::MUTES,
             Include::ScopedMutes => Flags::SCOPED_MUTES,
+            Include::Labels => Flags::NONE,
         };
         let include = self.include.as_deref().unwrap_or(&[Include::Blocks]);
         let asked = include.iter().map(flags_of).reduce(|all, flags| all | flags);
@@ -151,11 +189,19 @@ impl<'a> Page<'a> {
     }
 
     /// Written directly, since a valid DID holds nothing that JSON would escape.
-    fn render(&self, answer: Answer) -> String {
-        let mut out = String::with_capacity(48 + 96 * answer.matches.len());
+    fn render(&self, answer: Answer, labels: Vec<(usize, Value)>) -> String {
+        let mut reports: BTreeMap<_, _> =
+            answer.matches.into_iter().map(|(pair, flags)| (pair, (flags, None))).collect();
+        for (pair, labels) in labels {
+            reports.entry(pair).or_default().1 = Some(labels);
+        }
+        let mut out = String::with_capacity(48 + 96 * reports.len());
         let _ = write!(out, r#"{{"position":{},"matches":["#, answer.position);
         let (mut invalid, mut skipped) = (self.invalid.iter().peekable(), 0);
-        for (pair, flags) in answer.matches.into_iter().chain([(self.pairs.len(), Flags::NONE)]) {
+        // One past the last pair, to bring out the invalid items at the end.
+        for (pair, (flags, labels)) in
+            reports.into_iter().chain([(self.pairs.len(), Default::default())])
+        {
             while let Some(index) = invalid.next_if(|&&index| index <= pair + skipped) {
                 let _ = write!(out, r#"{{"index":{index},"error":"InvalidDid"}},"#);
                 skipped += 1;
@@ -163,6 +209,7 @@ impl<'a> Page<'a> {
             if let Some((_, did)) = self.pairs.get(pair) {
                 let _ = write!(out, r#"{{"index":{},"did":"{did}""#, pair + skipped);
                 flags.names().for_each(|name| _ = write!(out, r#","{name}":true"#));
+                labels.inspect(|labels| _ = write!(out, r#","labels":{labels}"#));
                 out += "},";
             }
         }

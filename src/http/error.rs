@@ -34,6 +34,14 @@ impl ApiError {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "PayloadTooLarge", format!("the limit is {limit}"))
     }
 
+    pub fn turned_off(feature: &str, flag: &str) -> Self {
+        Self::new(
+            StatusCode::BAD_REQUEST,
+            "NotEnabled",
+            format!("this instance keeps no {feature}; start it with {flag}"),
+        )
+    }
+
     pub fn forbidden(message: impl ToString) -> Self {
         Self::new(StatusCode::FORBIDDEN, "Forbidden", message)
     }

@@ -5,8 +5,14 @@ mod admin;
 mod check;
 mod error;
 mod explain;
+mod history;
+mod labels;
+mod leading_dids;
+mod listings;
 mod metrics;
 mod mutes;
+mod openapi;
+mod page;
 mod request;
 mod routes;
 mod schemas;
@@ -21,7 +27,10 @@ pub use mutes::forwarding_client;
 pub use server::{Limits, serve};
 use tokio::sync::watch;
 
-use crate::{gate::Gate, ingest::Ingest, log::Role, lookup::Lookup, source::Health, store::Store};
+use crate::{
+    counts::Counts, gate::Gate, history::History, ingest::Ingest, log::Role, lookup::Lookup,
+    source::Health, store::Store,
+};
 
 /// What the handlers call.
 pub struct Api {
@@ -31,6 +40,9 @@ pub struct Api {
     pub ingest: Ingest,
     pub gate: Arc<Gate>,
     pub store: Arc<dyn Store>,
+    pub counts: Option<Arc<Counts>>,
+    pub history: Option<History>,
+    pub has_labels: bool,
     pub role: watch::Receiver<Role>,
     pub sources: Vec<Arc<Health>>,
     /// The host of the stream, if there is one.

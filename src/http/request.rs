@@ -14,7 +14,13 @@ pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Query<'a> {
     pub fn of(uri: &'a Uri) -> Self {
-        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect())
+        let query = uri.query().unwrap_or_default();
+        if memchr::memchr2(b'%', b'+', query.as_bytes()).is_some() {
+            return Self(form_urlencoded::parse(query.as_bytes()).collect());
+        }
+        // Nothing to decode, and decoding is a measurable part of a single check.
+        let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        Self(pairs.map(|(name, value)| (name.into(), value.into())).collect())
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -38,6 +44,23 @@ impl<'a> Query<'a> {
 
     pub fn required<T: FromStr<Err: Display>>(&self, name: &'static str) -> Result<T, ApiError> {
         self.optional(name)?.ok_or_else(|| ApiError::invalid(name, "missing"))
+    }
+
+    pub fn list<T: FromStr<Err: Display>>(&self, name: &'static str) -> Result<Vec<T>, ApiError> {
+        self.all(name)
+            .map(|text| text.parse().map_err(|cause| ApiError::invalid(name, cause)))
+            .collect()
+    }
+
+    pub fn limit(
+        &self,
+        name: &'static str,
+        default: usize,
+        most: usize,
+    ) -> Result<usize, ApiError> {
+        let limit = Some(self.optional(name)?.unwrap_or(default))
+            .filter(|limit| (1..=most).contains(limit));
+        limit.ok_or_else(|| ApiError::invalid(name, format_args!("must be from 1 to {most}")))
     }
 
     /// A DID, or the author of an `at://` URI.

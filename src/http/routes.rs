@@ -12,7 +12,7 @@ use super::{
     access::{Grants, Scope},
     admin, check,
     error::ApiError,
-    explain, metrics, mutes, status,
+    explain, history, labels, listings, metrics, mutes, openapi, page, status,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +24,13 @@ pub enum Handler {
     Unmute,
     Explain,
     Relationships,
+    Labels,
+    Blocks,
+    Counts,
+    History,
+    Summary,
+    Page,
+    OpenApi,
     Status,
     Metrics,
     Health,
@@ -40,7 +47,7 @@ pub enum Needs {
     /// Says nothing about the graph or the deployment.
     Nothing,
     AnyToken,
-    Scope(Scope),
+    OneOf(&'static [Scope]),
 }
 
 pub struct Route {
@@ -57,22 +64,29 @@ const fn route(method: Method, path: &'static str, needs: Needs, handler: Handle
 /// Searched in order, so the busiest come first.
 #[rustfmt::skip]
 pub static ROUTES: &[Route] = &[
-    route(Method::POST, "/v1/check", Needs::Scope(Scope::Check), Handler::Check),
-    route(Method::GET, "/v1/blocked", Needs::Scope(Scope::Check), Handler::Blocked),
-    route(Method::GET, "/v1/muted", Needs::Scope(Scope::Mutes), Handler::Muted),
-    route(Method::PUT, "/v1/mutes", Needs::Scope(Scope::Write), Handler::Mute),
-    route(Method::DELETE, "/v1/mutes", Needs::Scope(Scope::Write), Handler::Unmute),
-    route(Method::GET, "/v1/explain", Needs::Scope(Scope::Check), Handler::Explain),
-    route(Method::GET, "/xrpc/app.bsky.graph.getRelationships", Needs::Scope(Scope::Check), Handler::Relationships),
+    route(Method::POST, "/v1/check", Needs::OneOf(&[Scope::Check]), Handler::Check),
+    route(Method::GET, "/v1/blocked", Needs::OneOf(&[Scope::Check]), Handler::Blocked),
+    route(Method::GET, "/v1/muted", Needs::OneOf(&[Scope::Mutes]), Handler::Muted),
+    route(Method::PUT, "/v1/mutes", Needs::OneOf(&[Scope::Write]), Handler::Mute),
+    route(Method::DELETE, "/v1/mutes", Needs::OneOf(&[Scope::Write]), Handler::Unmute),
+    route(Method::GET, "/v1/explain", Needs::OneOf(&[Scope::Check]), Handler::Explain),
+    route(Method::GET, "/xrpc/app.bsky.graph.getRelationships", Needs::OneOf(&[Scope::Check]), Handler::Relationships),
+    route(Method::GET, "/xrpc/com.atproto.label.queryLabels", Needs::OneOf(&[Scope::Check]), Handler::Labels),
+    route(Method::GET, "/v1/blocks", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Blocks),
+    route(Method::GET, "/v1/counts", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Counts),
+    route(Method::GET, "/v1/history", Needs::OneOf(&[Scope::Investigate]), Handler::History),
+    route(Method::GET, "/v1/history/summary", Needs::OneOf(&[Scope::Investigate]), Handler::Summary),
+    route(Method::GET, "/", Needs::Nothing, Handler::Page),
+    route(Method::GET, "/openapi.json", Needs::Nothing, Handler::OpenApi),
     route(Method::GET, "/v1/status", Needs::AnyToken, Handler::Status),
     route(Method::GET, "/metrics", Needs::AnyToken, Handler::Metrics),
     route(Method::GET, "/healthz", Needs::Nothing, Handler::Health),
     route(Method::GET, "/readyz", Needs::Nothing, Handler::Ready),
-    route(Method::POST, "/v1/admin/rebuild", Needs::Scope(Scope::Admin), Handler::Rebuild),
-    route(Method::POST, "/v1/admin/events", Needs::Scope(Scope::Admin), Handler::Events),
-    route(Method::GET, "/v1/admin/notes", Needs::Scope(Scope::Admin), Handler::Notes),
-    route(Method::POST, "/v1/admin/settle", Needs::Scope(Scope::Admin), Handler::Settle),
-    route(Method::GET, "/v1/admin/export", Needs::Scope(Scope::Admin), Handler::Export),
+    route(Method::POST, "/v1/admin/rebuild", Needs::OneOf(&[Scope::Admin]), Handler::Rebuild),
+    route(Method::POST, "/v1/admin/events", Needs::OneOf(&[Scope::Admin]), Handler::Events),
+    route(Method::GET, "/v1/admin/notes", Needs::OneOf(&[Scope::Admin]), Handler::Notes),
+    route(Method::POST, "/v1/admin/settle", Needs::OneOf(&[Scope::Admin]), Handler::Settle),
+    route(Method::GET, "/v1/admin/export", Needs::OneOf(&[Scope::Admin]), Handler::Export),
 ];
 
 pub async fn respond(api: &Api, request: Request) -> Response {
@@ -95,8 +109,10 @@ async fn call(api: &Api, route: &Route, request: Request) -> Reply {
         Needs::Nothing => Grants::NONE,
         _ => api.access.grants(request.headers())?,
     };
-    if let Needs::Scope(scope) = route.needs {
-        grants.require(scope)?;
+    if let Needs::OneOf(scopes) = route.needs
+        && !scopes.iter().any(|&scope| grants.allows(scope))
+    {
+        grants.require(scopes[0])?;
     }
     // The rarer handlers are boxed, to keep the state that every request carries small.
     match route.handler {
@@ -107,6 +123,13 @@ async fn call(api: &Api, route: &Route, request: Request) -> Reply {
         Handler::Unmute => Box::pin(mutes::unmute(api, &request)).await,
         Handler::Explain => Box::pin(explain::explain(api, &request, grants)).await,
         Handler::Relationships => Box::pin(explain::relationships(api, &request)).await,
+        Handler::Labels => Box::pin(labels::query_labels(api, &request)).await,
+        Handler::Blocks => Box::pin(listings::blocks(api, &request, grants)).await,
+        Handler::Counts => Box::pin(listings::counts(api, &request)).await,
+        Handler::History => Box::pin(history::changes(api, &request)).await,
+        Handler::Summary => Box::pin(history::summary(api, &request)).await,
+        Handler::Page => page::page(),
+        Handler::OpenApi => openapi::document(),
         Handler::Status => status::status(api),
         Handler::Metrics => metrics::metrics(api),
         Handler::Health => status::health(),

@@ -37,4 +37,7 @@ struct Match {
     muted_by_list: Option<bool>,
     muted_reposts: Option<bool>,
     muted_quoteposts: Option<bool>,
+    /// In force on the item's account and, for a URI, its record.
+    #[schema(value_type = Option<Vec<Object>>)]
+    labels: (),
 }

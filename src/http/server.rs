@@ -79,6 +79,9 @@ async fn converse(api: Arc<Api>, socket: TcpStream, stop: CancellationToken) {
     let service = service_fn(|request| async move {
         steps.fetch_add(1, Relaxed);
         let response = respond(api, request).await;
+        // Lets every other ready request be worked out before any reply is sent. Replies then leave
+        // in a burst, and a busy client is woken once for all of them rather than once for each.
+        tokio::task::yield_now().await;
         // A streamed reply ends its connection, and may take as long as it needs.
         if !response.headers().contains_key(header::CONNECTION) {
             steps.fetch_add(1, Relaxed);

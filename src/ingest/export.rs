@@ -29,7 +29,7 @@ async fn write(store: &dyn Store, pages: &mpsc::Sender<Result<Vec<u8>>>) -> Resu
     let (mut page, mut count) = (Vec::new(), notes.len() as u64);
     write_line(&mut page, &Header { blocksieve_export: FORMAT_VERSION });
     // Accounts first: a floor sweeps the records that are there when it arrives.
-    for table in [Table::Accounts, Table::Records, Table::Resyncs] {
+    for table in [Table::Accounts, Table::Records, Table::Resyncs, Table::Labels] {
         for range in 0..store.ranges(table) {
             let mut scan = std::pin::pin!(scan_pages(|resume| store.scan(table, range, resume)));
             while let Some(rows) = scan.try_next().await? {
@@ -61,6 +61,7 @@ fn to_event(row: Row) -> Option<Event> {
         Row::Record(key, record) => Event::Record { key, record },
         Row::Account(did, account) => Event::Account { did, account },
         Row::Resync(did, resync) => Event::Resync { did, resync },
+        Row::Label(label) => Event::Label(label),
         Row::Link(_) => return None,
     })
 }

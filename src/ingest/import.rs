@@ -14,7 +14,7 @@ use super::backfill::repos::commit_repo;
 use crate::{
     graph::{Event, Repair},
     source::{
-        BATCH_EVENTS, Sink,
+        Sink,
         file::{csv, json_lines, repo},
     },
 };
@@ -63,8 +63,8 @@ pub async fn import(
 
     // The file is read and parsed on its own thread while the previous batch is stored.
     let (batches, mut received) = mpsc::channel(1);
-    let input = SyncIoBridge::new(input);
-    let reading = tokio::task::spawn_blocking(move || read_text(input, &batches));
+    let (input, batch_events) = (SyncIoBridge::new(input), sink.batch_events());
+    let reading = tokio::task::spawn_blocking(move || read_text(input, batch_events, &batches));
     let mut last_resync = None;
     while let Some(rows) = received.recv().await {
         let mut events = Vec::with_capacity(rows.len());
@@ -96,7 +96,7 @@ pub async fn import(
 
 type Rows = Vec<(u64, Result<Option<Event>>)>;
 
-fn read_text(input: impl Read, batches: &mpsc::Sender<Rows>) -> Result<()> {
+fn read_text(input: impl Read, batch_events: usize, batches: &mpsc::Sender<Rows>) -> Result<()> {
     let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut start = Vec::new();
     text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start)?;
@@ -107,7 +107,7 @@ fn read_text(input: impl Read, batches: &mpsc::Sender<Rows>) -> Result<()> {
         |rows: Rows| batches.blocking_send(rows).map_err(|_| anyhow!("the import was stopped"));
     let on_row = |line, row| {
         rows.push((line, row));
-        if rows.len() < BATCH_EVENTS { Ok(()) } else { send(std::mem::take(&mut rows)) }
+        if rows.len() < batch_events { Ok(()) } else { send(std::mem::take(&mut rows)) }
     };
     let outcome = match start.trim_ascii_start() {
         [] if start.len() < SNIFF_BYTES as usize => bail!("the file is empty"),

@@ -22,7 +22,6 @@ use crate::{
     gate::Gate,
     graph::Event,
     log::{Log, Term},
-    source::BATCH_EVENTS,
     store::{Position, Store, StoreError},
 };
 
@@ -96,7 +95,7 @@ impl Writer {
         while let Some(first) = self.jobs.recv().await {
             let mut count = first.events.len();
             let mut jobs = vec![first];
-            while count < BATCH_EVENTS
+            while count < self.store.appetite().batch_events
                 && let Ok(job) = self.jobs.try_recv()
             {
                 count += job.events.len();
@@ -132,7 +131,7 @@ impl Writer {
             if changes.is_empty() && self.log.finish_next(&head).await? {
                 continue;
             }
-            for piece in Log::pieces(changes) {
+            for piece in self.log.pieces(changes) {
                 let Some(entry) = self.log.append(&mut head, piece).await? else {
                     continue 'resolve;
                 };

@@ -7,13 +7,15 @@ use futures_util::{StreamExt, stream};
 
 use crate::{
     graph::{
-        Account, Body, Change, Collection, Did, Event, Micros, Note, Record, RecordKey, Repair,
-        Resync, Rev,
+        Account, Body, Change, Collection, Did, Event, Label, Micros, Note, Record, RecordKey,
+        Repair, Resync, Rev,
     },
     store::{Result, Store},
 };
 
 const SWEEPS_IN_FLIGHT: usize = 16;
+/// Keeps a record that is rewritten without end from outgrowing a log entry.
+const MAX_PASSED_VERSIONS: usize = 32;
 
 /// A row before and after the batch.
 struct Edit<T> {
@@ -35,33 +37,68 @@ struct Workspace {
     accounts: HashMap<Did, Edit<Account>>,
     resyncs: BTreeMap<(Did, Rev), (Resync, bool)>,
     notes: BTreeMap<String, Note>,
+    passed: HashMap<RecordKey, Vec<Record>>,
+    labels: Vec<Label>,
 }
 
 /// The changes, in the order in which they are safe to apply piecemeal: adds, then deletes, and
 /// last what says that those were done.
 pub async fn resolve(store: &dyn Store, events: &[&Event]) -> Result<Vec<Change>> {
-    let mut work = Workspace::default();
-    work.resolve_accounts(store, events).await?;
-    work.load_records(store, events).await?;
+    let (accounts, records) =
+        tokio::try_join!(load_accounts(store, events), load_records(store, events))?;
+    let mut work = Workspace { accounts, records, ..Workspace::default() };
+    work.resolve_accounts(events);
     work.resolve_resyncs(store, events).await?;
     work.sweep(store).await?;
     work.resolve_records(events);
+    work.resolve_labels(store, events).await?;
     work.resolve_notes(store, events).await?;
     Ok(work.into_changes())
 }
 
+async fn load_accounts(
+    store: &dyn Store,
+    events: &[&Event],
+) -> Result<HashMap<Did, Edit<Account>>> {
+    let dids = events.iter().filter_map(|event| match event {
+        Event::Record { key, .. } => Some(&key.author),
+        Event::Account { did, .. } | Event::Resync { did, .. } | Event::Resynced { did, .. } => {
+            Some(did)
+        }
+        _ => None,
+    });
+    let dids: Vec<Did> = dids.collect::<HashSet<_>>().into_iter().cloned().collect();
+    let stored = store.accounts(&dids).await?;
+    Ok(dids.into_iter().zip(stored.into_iter().map(Edit::of)).collect())
+}
+
+async fn load_records(
+    store: &dyn Store,
+    events: &[&Event],
+) -> Result<HashMap<RecordKey, Edit<Option<Record>>>> {
+    let (mut keys, mut records) =
+        (Vec::with_capacity(events.len()), HashMap::with_capacity(events.len()));
+    for event in events {
+        match event {
+            Event::Record { key, .. } => keys.push(key.clone()),
+            Event::Mute { actor, subject, .. } => {
+                keys.push(RecordKey::of_direct_mute(actor.clone(), subject.clone()))
+            }
+            Event::ClearMutes { actor } => {
+                let mutes = store.records_by(actor, &[Collection::DirectMute]).await?;
+                records
+                    .extend(mutes.into_iter().map(|(key, record)| (key, Edit::of(Some(record)))));
+            }
+            _ => {}
+        }
+    }
+    let stored = store.records(&keys).await?;
+    records.extend(keys.into_iter().zip(stored.into_iter().map(Edit::of)));
+    Ok(records)
+}
+
 impl Workspace {
-    async fn resolve_accounts(&mut self, store: &dyn Store, events: &[&Event]) -> Result<()> {
-        let dids = events.iter().filter_map(|event| match event {
-            Event::Record { key, .. } => Some(&key.author),
-            Event::Account { did, .. }
-            | Event::Resync { did, .. }
-            | Event::Resynced { did, .. } => Some(did),
-            _ => None,
-        });
-        let dids: Vec<Did> = dids.collect::<HashSet<_>>().into_iter().cloned().collect();
-        let stored = store.accounts(&dids).await?;
-        self.accounts = dids.into_iter().zip(stored.into_iter().map(Edit::of)).collect();
+    fn resolve_accounts(&mut self, events: &[&Event]) {
         for event in events {
             match event {
                 Event::Account { did, account } => self.merge_account(did, *account),
@@ -71,38 +108,11 @@ impl Workspace {
                 _ => {}
             }
         }
-        Ok(())
     }
 
     fn merge_account(&mut self, did: &Did, account: Account) {
         let edit = self.accounts.get_mut(did).expect("every event's account is loaded");
         edit.new = edit.new.merge(account);
-    }
-
-    async fn load_records(&mut self, store: &dyn Store, events: &[&Event]) -> Result<()> {
-        let mut keys = Vec::with_capacity(events.len());
-        self.records = HashMap::with_capacity(events.len());
-        for event in events {
-            match event {
-                Event::Record { key, .. } => keys.push(key.clone()),
-                Event::Mute { actor, subject, .. } => {
-                    keys.push(RecordKey::of_direct_mute(actor.clone(), subject.clone()))
-                }
-                Event::ClearMutes { actor } => {
-                    self.keep(store.records_by(actor, &[Collection::DirectMute]).await?)
-                }
-                _ => {}
-            }
-        }
-        let stored = store.records(&keys).await?;
-        self.records.extend(keys.into_iter().zip(stored.into_iter().map(Edit::of)));
-        Ok(())
-    }
-
-    fn keep(&mut self, stored: Vec<(RecordKey, Record)>) {
-        for (key, record) in stored {
-            self.records.entry(key).or_insert_with(|| Edit::of(Some(record)));
-        }
     }
 
     async fn resolve_resyncs(&mut self, store: &dyn Store, events: &[&Event]) -> Result<()> {
@@ -164,7 +174,12 @@ impl Workspace {
                         || self.accounts[&key.author].new.admits(record);
                     let edit = self.records.get_mut(key).expect("every event's record is loaded");
                     if is_admitted && edit.new.as_ref().is_none_or(|held| record.supersedes(held)) {
-                        (edit.new, edit.time) = (Some(record.clone()), record.seen);
+                        let replaced = edit.new.replace(record.clone());
+                        edit.time = record.seen;
+                        if key.collection.is_public() && replaced != edit.old {
+                            let passed = self.passed.entry(key.clone()).or_default();
+                            passed.extend(replaced.filter(|_| passed.len() < MAX_PASSED_VERSIONS));
+                        }
                     }
                 }
                 Event::Mute { actor, subject, scope } => {
@@ -191,6 +206,30 @@ impl Workspace {
         }
     }
 
+    async fn resolve_labels(&mut self, store: &dyn Store, events: &[&Event]) -> Result<()> {
+        let mut offered: Vec<&Label> = events
+            .iter()
+            .filter_map(|event| match event {
+                Event::Label(label) => Some(&**label),
+                _ => None,
+            })
+            .collect();
+        offered.sort_by_key(|label| label.key());
+        let mut uris: Vec<_> = offered.iter().map(|label| label.uri.clone()).collect();
+        uris.dedup();
+        let stored = store.labels_on(&uris).await?.concat();
+        let stored: HashMap<_, _> = stored.iter().map(|label| (label.key(), label)).collect();
+        for versions in offered.chunk_by(|a, b| a.key() == b.key()) {
+            let newest = versions.iter().fold(versions[0], |newest, label| {
+                if label.supersedes(newest) { label } else { newest }
+            });
+            if stored.get(&newest.key()).is_none_or(|held| newest.supersedes(held)) {
+                self.labels.push(newest.clone());
+            }
+        }
+        Ok(())
+    }
+
     async fn resolve_notes(&mut self, store: &dyn Store, events: &[&Event]) -> Result<()> {
         let has_initial = events.iter().any(|event| matches!(event, Event::InitialNote { .. }));
         let stored = if has_initial { store.notes().await? } else { BTreeMap::new() };
@@ -213,20 +252,23 @@ impl Workspace {
         Ok(())
     }
 
-    fn into_changes(self) -> Vec<Change> {
+    fn into_changes(mut self) -> Vec<Change> {
         let (mut changes, mut deletes) = (Vec::with_capacity(self.records.len() + 1), Vec::new());
         for (key, Edit { old, new, time }) in
             self.records.into_iter().filter(|(_, edit)| edit.old != edit.new)
         {
             let is_add = new.as_ref().is_some_and(|record| record.body.is_some());
+            let passed = self.passed.remove(&key).unwrap_or_default();
             if is_add { &mut changes } else { &mut deletes }.push(Change::Record {
                 key,
                 old,
+                passed,
                 new,
                 time,
             });
         }
         changes.append(&mut deletes);
+        changes.extend(self.labels.into_iter().map(|label| Change::Label(Box::new(label))));
         let accounts = self.accounts.into_iter().filter(|(_, edit)| edit.old != edit.new);
         changes.extend(accounts.map(|(did, edit)| Change::Account { did, account: edit.new }));
         let resyncs = self.resyncs.into_iter();

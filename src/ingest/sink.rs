@@ -13,7 +13,7 @@ use crate::{
     backoff::Backoff,
     graph::{Event, Micros, Notes, Repair},
     log::Term,
-    source::{BATCH_EVENTS, Sink},
+    source::Sink,
     store::StoreError,
 };
 
@@ -47,6 +47,10 @@ impl LocalSink {
 
 #[async_trait]
 impl Sink for LocalSink {
+    fn batch_events(&self) -> usize {
+        self.ingest.store.appetite().batch_events
+    }
+
     async fn commit(&self, events: Vec<Event>) -> Result<()> {
         let events = Arc::new(events);
         self.retrying(|| self.ingest.submit(events.clone(), self.term.clone())).await.map(drop)
@@ -66,7 +70,7 @@ impl Sink for LocalSink {
             .filter(|(_, resync)| resync.repair == repair && resync.time <= until);
         let events: Vec<_> = due.map(|(did, resync)| Event::Resynced { did, resync }).collect();
         // Each may sweep many records.
-        for events in events.chunks(BATCH_EVENTS / 64) {
+        for events in events.chunks(128) {
             self.commit(events.to_vec()).await?;
         }
         Ok(())

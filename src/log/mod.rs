@@ -16,11 +16,9 @@ use crate::{
     store::{Entry, Head, Mark, Position, Result, Store},
 };
 
-/// Well under the size at which ScyllaDB warns about a cell.
-const MAX_ENTRY_BYTES: usize = 256 << 10;
 /// Room for an entry's own fields.
 const ENTRY_HEADER_BYTES: usize = 64;
-/// At most 8 MiB in one read.
+/// At most 8 MiB from a CQL store.
 const ENTRIES_PER_READ: u64 = 32;
 
 #[derive(Clone)]
@@ -42,7 +40,7 @@ impl Log {
     }
 
     /// Cuts changes into entries of bounded size, keeping their order.
-    pub fn pieces(changes: Vec<Change>) -> Vec<Vec<Change>> {
+    pub fn pieces(&self, changes: Vec<Change>) -> Vec<Vec<Change>> {
         let mut pieces: Vec<Vec<Change>> = Vec::new();
         let mut room = 0;
         for change in changes {
@@ -51,7 +49,7 @@ impl Log {
                     .expect("a change always serializes");
             if size > room {
                 pieces.push(Vec::new());
-                room = MAX_ENTRY_BYTES - ENTRY_HEADER_BYTES;
+                room = self.store.appetite().entry_bytes - ENTRY_HEADER_BYTES;
             }
             room = room.saturating_sub(size);
             pieces.last_mut().expect("a piece was just begun").push(change);
@@ -92,6 +90,12 @@ impl Log {
         };
         self.store.apply(&entry).await?;
         Ok(true)
+    }
+
+    /// A head that includes every entry whose rows could have been read before this call.
+    pub async fn settled_head(&self) -> Result<Head> {
+        let head = self.store.head().await?;
+        if self.finish_next(&head).await? { self.store.head().await } else { Ok(head) }
     }
 
     /// Applies the last `span` of the log again. A CQL server syncs conditional writes at once but
@@ -143,7 +147,7 @@ impl Log {
     }
 
     /// The first entry written at or after `time`, or else the head.
-    async fn first_since(&self, head: &Head, time: Micros) -> Result<Position> {
+    pub async fn first_since(&self, head: &Head, time: Micros) -> Result<Position> {
         let (mut low, mut high) = (head.start.max(1), head.mark.position);
         while low < high {
             let middle = low.midpoint(high);

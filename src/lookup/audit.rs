@@ -11,7 +11,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Counters, Pair, Result, reads::Reads, trace::trace};
+use super::{Counters, Pair, Result, reads::Reads, trace::Tracer};
 use crate::{gate::Gate, graph::Flags, store::Store};
 
 const AUDIT_READS: usize = 16;
@@ -78,7 +78,10 @@ impl Auditor {
     }
 
     async fn compare(&self, pair: Pair<'_>) -> Result<bool> {
-        let mut paths = trace(&self.reads, &[pair], &[(0, Flags::ALL)], None, false).await?;
+        // The gate takes no notice of takedown labels, so neither does its audit.
+        let tracer =
+            Tracer { reads: &self.reads, view: None, authorities: &[], with_strays: false };
+        let mut paths = tracer.trace(&[pair], &[(0, Flags::ALL)]).await?;
         paths.retain(|path| path.void.is_none());
         if paths.is_empty() {
             return Ok(false);

@@ -1,6 +1,8 @@
 //! The only read path: the gate dismisses what it can, and the store confirms the rest.
 
 mod audit;
+mod labels;
+mod listing;
 mod reads;
 mod trace;
 
@@ -14,12 +16,14 @@ use std::{
 
 pub use audit::Auditor;
 use audit::Sampler;
+pub use labels::LabelCursor;
 use reads::Reads;
 pub use trace::Path;
+use trace::Tracer;
 
 use crate::{
     gate::Gate,
-    graph::Flags,
+    graph::{Did, Flags},
     store::{Position, Store, StoreError},
 };
 
@@ -66,18 +70,26 @@ pub struct Answer {
 pub struct Lookup {
     gate: Arc<Gate>,
     reads: Reads,
+    authorities: Vec<Did>,
     sampler: Sampler,
     pub counters: Arc<Counters>,
 }
 
 impl Lookup {
-    pub fn new(store: Arc<dyn Store>, gate: Arc<Gate>, max_store_reads: usize) -> (Self, Auditor) {
+    /// A takedown from one of the `authorities` voids a list.
+    pub fn new(
+        store: Arc<dyn Store>,
+        gate: Arc<Gate>,
+        max_store_reads: usize,
+        authorities: Vec<Did>,
+    ) -> (Self, Auditor) {
         let counters = Arc::<Counters>::default();
         let (sampler, auditor) = audit::pair(store.clone(), gate.clone(), counters.clone());
         (
             Self {
                 gate,
                 reads: Reads::new(store, max_store_reads, counters.clone()),
+                authorities,
                 sampler,
                 counters,
             },
@@ -125,8 +137,13 @@ impl Lookup {
 
         self.counters.store_pairs.fetch_add(questions.len() as u64, Relaxed);
         // Boxed, so that the usual request, which ends above, does not carry this state around.
-        let mut paths =
-            Box::pin(trace::trace(&self.reads, pairs, &questions, view.as_deref(), false)).await?;
+        let tracer = Tracer {
+            reads: &self.reads,
+            view: view.as_deref(),
+            authorities: &self.authorities,
+            with_strays: false,
+        };
+        let mut paths = Box::pin(tracer.trace(pairs, &questions)).await?;
         paths.retain(|path| path.void.is_none());
         if view.is_some() {
             let confirmed = paths.chunk_by(|a, b| a.pair == b.pair).count();
@@ -138,6 +155,12 @@ impl Lookup {
     /// Every path between two accounts, void ones too. Always read from the store.
     pub async fn explain(&self, pair: Pair<'_>, asked: Flags) -> Result<(Position, Vec<Path>)> {
         let position = self.gate.position();
-        Ok((position, trace::trace(&self.reads, &[pair], &[(0, asked)], None, true).await?))
+        let tracer = Tracer {
+            reads: &self.reads,
+            view: None,
+            authorities: &self.authorities,
+            with_strays: true,
+        };
+        Ok((position, tracer.trace(&[pair], &[(0, asked)]).await?))
     }
 }

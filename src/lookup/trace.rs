@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{LookupError, Pair, Result, reads::Reads};
 use crate::{
     gate::View,
-    graph::{Edge, EdgeKind, Flags, Link, ListState, ListUri, RecordKey},
+    graph::{Did, Edge, EdgeKind, Flags, Label, Link, ListState, ListUri, Micros, RecordKey},
     store::StoreError,
 };
 
@@ -41,132 +41,160 @@ struct Question<'a> {
     to: &'a str,
 }
 
-/// The paths for the flags in question, in order of pair. A view spares reading the lists that it
-/// rules out.
-pub async fn trace(
-    reads: &Reads,
-    pairs: &[Pair<'_>],
-    questions: &[(usize, Flags)],
-    view: Option<&View>,
-    with_strays: bool,
-) -> Result<Vec<Path>> {
-    let (mut direct, mut by_list) = (Vec::new(), Vec::new());
-    for &(pair, flags) in questions {
-        let (actor, other) = pairs[pair];
-        for (flag, kind, from, to) in [
-            (Flags::BLOCKING, EdgeKind::Block, actor, other),
-            (Flags::BLOCKED_BY, EdgeKind::Block, other, actor),
-            (Flags::MUTED, EdgeKind::Mute, actor, other),
-            (Flags::BLOCKING_BY_LIST, EdgeKind::ListBlock, actor, other),
-            (Flags::BLOCKED_BY_LIST, EdgeKind::ListBlock, other, actor),
-            (Flags::MUTED_BY_LIST, EdgeKind::ListMute, actor, other),
-        ] {
-            if flags.intersects(flag) {
-                let question = Question { pair, flag, kind, from, to };
-                if kind.ends_at_list() { &mut by_list } else { &mut direct }.push(question);
-            }
-        }
-    }
-    let (mut paths, list_paths) = tokio::try_join!(
-        trace_direct(reads, &direct),
-        trace_lists(reads, &by_list, view, with_strays)
-    )?;
-    paths.extend(list_paths);
-    paths.sort_by_key(|path| path.pair);
-    for path in paths.iter_mut().filter(|path| pairs[path.pair].0 == pairs[path.pair].1) {
-        path.void = Some("nobody blocks or mutes themselves");
-    }
-    Ok(paths)
+pub struct Tracer<'a> {
+    pub reads: &'a Reads,
+    /// Spares reading the lists that it rules out.
+    pub view: Option<&'a View>,
+    pub authorities: &'a [Did],
+    pub with_strays: bool,
 }
 
-async fn trace_direct(reads: &Reads, questions: &[Question<'_>]) -> Result<Vec<Path>> {
-    let edges: Vec<_> =
-        questions.iter().map(|asked| Edge::new(asked.kind, asked.from, asked.to)).collect();
-    let found = reads.each(&edges, |store, edges| store.links(edges)).await?;
-    let mut paths = Vec::new();
-    for (question, mut links) in questions.iter().zip(found) {
-        links.sort_by_key(|link| link.scope);
-        for links in links.chunk_by(|a, b| a.scope == b.scope) {
-            let flags = if question.kind == EdgeKind::Mute {
-                Flags::of_mute(links[0].scope)
-            } else {
-                question.flag
-            };
-            paths.push(Path {
-                pair: question.pair,
-                flags,
-                list: None,
-                links: links.to_vec(),
-                void: None,
-            });
-        }
-    }
-    Ok(paths)
-}
-
-async fn trace_lists(
-    reads: &Reads,
-    questions: &[Question<'_>],
-    view: Option<&View>,
-    with_strays: bool,
-) -> Result<Vec<Path>> {
-    let subscribers = distinct(questions.iter().map(|question| Arc::<str>::from(question.from)));
-    let found = reads.each(&subscribers, |store, dids| store.subscriptions(dids)).await?;
-    let subscriptions: BTreeMap<&str, _> =
-        subscribers.iter().map(|did| &**did).zip(found).collect();
-
-    let item_kinds =
-        if with_strays { &[EdgeKind::Member, EdgeKind::Stray][..] } else { &[EdgeKind::Member] };
-    let (mut candidates, mut memberships) = (Vec::new(), Vec::new());
-    for question in questions {
-        for subscription in subscriptions[question.from].chunk_by(|a, b| a.edge == b.edge) {
-            let Edge { kind, target: list, .. } = &subscription[0].edge;
-            if *kind == question.kind && view.is_none_or(|view| view.may_list(list, question.to)) {
-                for &kind in item_kinds {
-                    candidates.push((question, subscription));
-                    memberships.push(Edge::new(kind, list.clone(), question.to));
+impl Tracer<'_> {
+    /// The paths for the flags in question, in order of pair.
+    pub async fn trace(
+        &self,
+        pairs: &[Pair<'_>],
+        questions: &[(usize, Flags)],
+    ) -> Result<Vec<Path>> {
+        let (mut direct, mut by_list) = (Vec::new(), Vec::new());
+        for &(pair, flags) in questions {
+            let (actor, other) = pairs[pair];
+            for (flag, kind, from, to) in [
+                (Flags::BLOCKING, EdgeKind::Block, actor, other),
+                (Flags::BLOCKED_BY, EdgeKind::Block, other, actor),
+                (Flags::MUTED, EdgeKind::Mute, actor, other),
+                (Flags::BLOCKING_BY_LIST, EdgeKind::ListBlock, actor, other),
+                (Flags::BLOCKED_BY_LIST, EdgeKind::ListBlock, other, actor),
+                (Flags::MUTED_BY_LIST, EdgeKind::ListMute, actor, other),
+            ] {
+                if flags.intersects(flag) {
+                    let question = Question { pair, flag, kind, from, to };
+                    if kind.ends_at_list() { &mut by_list } else { &mut direct }.push(question);
                 }
             }
         }
-        if memberships.len() > MAX_MEMBER_READS {
-            return Err(LookupError::TooManyReads);
+        let (mut paths, list_paths) =
+            tokio::try_join!(self.trace_direct(&direct), self.trace_lists(&by_list))?;
+        paths.extend(list_paths);
+        paths.sort_by_key(|path| path.pair);
+        for path in paths.iter_mut().filter(|path| pairs[path.pair].0 == pairs[path.pair].1) {
+            path.void = Some("nobody blocks or mutes themselves");
         }
+        Ok(paths)
     }
 
-    let found = reads.each(&memberships, |store, edges| store.links(edges)).await?;
-    let mut paths = Vec::new();
-    for ((question, subscription), items) in candidates.into_iter().zip(found) {
-        let Some(Link { edge, .. }) = items.first() else { continue };
-        paths.push(Path {
-            pair: question.pair,
-            flags: question.flag,
-            list: Some(edge.source.parse().map_err(StoreError::from)?),
-            void: (edge.kind == EdgeKind::Stray).then_some("the item is not from the list's owner"),
-            links: [subscription, &items].concat(),
-        });
+    async fn trace_direct(&self, questions: &[Question<'_>]) -> Result<Vec<Path>> {
+        let edges: Vec<_> =
+            questions.iter().map(|asked| Edge::new(asked.kind, asked.from, asked.to)).collect();
+        let found = self.reads.each(&edges, |store, edges| store.links(edges)).await?;
+        let mut paths = Vec::new();
+        for (question, mut links) in questions.iter().zip(found) {
+            links.sort_by_key(|link| link.scope);
+            for links in links.chunk_by(|a, b| a.scope == b.scope) {
+                let flags = if question.kind == EdgeKind::Mute {
+                    Flags::of_mute(links[0].scope)
+                } else {
+                    question.flag
+                };
+                paths.push(Path {
+                    pair: question.pair,
+                    flags,
+                    list: None,
+                    links: links.to_vec(),
+                    void: None,
+                });
+            }
+        }
+        Ok(paths)
     }
 
-    let states =
-        list_states(reads, distinct(paths.iter().filter_map(|path| path.list.clone()))).await?;
-    for path in &mut paths {
-        path.void = path.void.or(path.list.as_ref().and_then(|list| states[list].reason()));
+    async fn trace_lists(&self, questions: &[Question<'_>]) -> Result<Vec<Path>> {
+        let subscribers =
+            distinct(questions.iter().map(|question| Arc::<str>::from(question.from)));
+        let found = self.reads.each(&subscribers, |store, dids| store.subscriptions(dids)).await?;
+        let subscriptions: BTreeMap<&str, _> =
+            subscribers.iter().map(|did| &**did).zip(found).collect();
+
+        let item_kinds = if self.with_strays {
+            &[EdgeKind::Member, EdgeKind::Stray][..]
+        } else {
+            &[EdgeKind::Member]
+        };
+        let (mut candidates, mut memberships) = (Vec::new(), Vec::new());
+        for question in questions {
+            for subscription in subscriptions[question.from].chunk_by(|a, b| a.edge == b.edge) {
+                let Edge { kind, target: list, .. } = &subscription[0].edge;
+                if *kind == question.kind
+                    && self.view.is_none_or(|view| view.may_list(list, question.to))
+                {
+                    for &kind in item_kinds {
+                        candidates.push((question, subscription));
+                        memberships.push(Edge::new(kind, list.clone(), question.to));
+                    }
+                }
+            }
+            if memberships.len() > MAX_MEMBER_READS {
+                return Err(LookupError::TooManyReads);
+            }
+        }
+
+        let found = self.reads.each(&memberships, |store, edges| store.links(edges)).await?;
+        let mut paths = Vec::new();
+        for ((question, subscription), items) in candidates.into_iter().zip(found) {
+            let Some(Link { edge, .. }) = items.first() else { continue };
+            paths.push(Path {
+                pair: question.pair,
+                flags: question.flag,
+                list: Some(edge.source.parse().map_err(StoreError::from)?),
+                void: (edge.kind == EdgeKind::Stray)
+                    .then_some("the item is not from the list's owner"),
+                links: [subscription, &items].concat(),
+            });
+        }
+
+        let states =
+            self.list_states(distinct(paths.iter().filter_map(|path| path.list.clone()))).await?;
+        for path in &mut paths {
+            path.void = path.void.or(path.list.as_ref().and_then(|list| states[list].reason()));
+        }
+        Ok(paths)
     }
-    Ok(paths)
+
+    async fn list_states(&self, lists: Vec<ListUri>) -> Result<BTreeMap<ListUri, ListState>> {
+        let keys: Vec<_> = lists.iter().map(RecordKey::of_list).collect();
+        let owners: Vec<_> = lists.iter().map(ListUri::owner).collect();
+        let (records, owners) = tokio::try_join!(
+            self.reads.each(&keys, |store, keys| store.records(keys)),
+            self.reads.each(&owners, |store, owners| store.accounts(owners)),
+        )?;
+        let states = records
+            .iter()
+            .zip(&owners)
+            .map(|(record, owner)| ListState::of(record.as_ref(), owner));
+        let mut states: BTreeMap<_, _> = lists.into_iter().zip(states).collect();
+        if !self.authorities.is_empty() {
+            let subjects: Vec<Arc<str>> =
+                states.keys().flat_map(|list| [list.clone().into(), list.owner().into()]).collect();
+            let (labels, now) = (
+                self.reads.each(&subjects, |store, uris| store.labels_on(uris)).await?,
+                Micros::now(),
+            );
+            let voids = |label: &Label| {
+                label.is_takedown()
+                    && label.is_in_force(now)
+                    && self.authorities.contains(&label.src)
+            };
+            for (state, labels) in states.values_mut().zip(labels.chunks(2)) {
+                if *state == ListState::InForce && labels.iter().flatten().any(voids) {
+                    *state = ListState::TakenDown;
+                }
+            }
+        }
+        Ok(states)
+    }
 }
 
-async fn list_states(reads: &Reads, lists: Vec<ListUri>) -> Result<BTreeMap<ListUri, ListState>> {
-    let keys: Vec<_> = lists.iter().map(RecordKey::of_list).collect();
-    let owners: Vec<_> = lists.iter().map(ListUri::owner).collect();
-    let (records, owners) = tokio::try_join!(
-        reads.each(&keys, |store, keys| store.records(keys)),
-        reads.each(&owners, |store, owners| store.accounts(owners)),
-    )?;
-    let states =
-        records.iter().zip(&owners).map(|(record, owner)| ListState::of(record.as_ref(), owner));
-    Ok(lists.into_iter().zip(states).collect())
-}
-
-fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
     let mut values: Vec<_> = values.collect();
     values.sort_unstable();
     values.dedup();

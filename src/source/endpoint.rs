@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest, handshake::client::Request};
 use url::Url;
 
-use crate::graph::Collection;
+use crate::graph::{Collection, Did};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -14,6 +14,7 @@ pub enum Protocol {
     JetstreamV2,
     Firehose,
     Tap,
+    Labels,
 }
 
 impl Protocol {
@@ -25,6 +26,7 @@ impl Protocol {
             Self::JetstreamV2 => "/xrpc/network.bsky.jetstream.subscribeEvents",
             Self::Firehose => "/xrpc/com.atproto.sync.subscribeRepos",
             Self::Tap => "/channel",
+            Self::Labels => "/xrpc/com.atproto.label.subscribeLabels",
         }
     }
 
@@ -35,6 +37,7 @@ impl Protocol {
             Self::JetstreamV2 => "stream:jetstream2",
             Self::Firehose => "stream:firehose",
             Self::Tap => "stream:tap",
+            Self::Labels => "labeler",
         }
     }
 
@@ -47,6 +50,8 @@ impl Protocol {
 pub struct Endpoint {
     pub protocol: Protocol,
     url: Url,
+    /// Labelers that this host may not speak for, because the operator has named theirs.
+    pub foreign_labelers: Vec<Did>,
 }
 
 impl FromStr for Endpoint {
@@ -77,7 +82,7 @@ impl FromStr for Endpoint {
         match url.query_pairs().find(|(name, _)| refused.contains(&&**name)) {
             Some((name, _)) if name == "cursor" => Err("give the cursor with --cursor".into()),
             Some((name, _)) => Err(format!("remove {name} from the URL: events would be lost")),
-            None => Ok(Self { protocol, url }),
+            None => Ok(Self { protocol, url, foreign_labelers: Vec::new() }),
         }
     }
 }
@@ -97,7 +102,7 @@ impl Endpoint {
             url.set_scheme(if matches!(service.scheme(), "https" | "wss") { "wss" } else { "ws" });
         let prefix = service.path().trim_end_matches('/').trim_end_matches(protocol.path());
         url.set_path(&format!("{prefix}{}", protocol.path()));
-        Self { protocol, url }
+        Self { protocol, url, foreign_labelers: Vec::new() }
     }
 
     /// The HTTP address of the same service.

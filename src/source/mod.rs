@@ -18,12 +18,15 @@ use crate::graph::{Event, Micros, Notes, Repair};
 
 /// The protocol's limit on one message, also applied to one line of a file.
 pub const MAX_MESSAGE_BYTES: usize = 5 << 20;
-/// Events handed over at a time. Large enough to share one sync or round of consensus widely.
-pub const BATCH_EVENTS: usize = 8192;
 
 /// Where events go: this process's write path, or a running instance's.
 #[async_trait]
 pub trait Sink: Send + Sync {
+    /// How many events to hand over at a time.
+    fn batch_events(&self) -> usize {
+        4096
+    }
+
     /// Returns once the events are durable.
     async fn commit(&self, events: Vec<Event>) -> anyhow::Result<()>;
     async fn notes(&self) -> anyhow::Result<Notes>;

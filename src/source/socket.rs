@@ -19,12 +19,12 @@ use tokio_tungstenite::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    BATCH_EVENTS, Endpoint, Health, Resume, Sink,
+    Endpoint, Health, Resume, Sink,
     wire::{self, Decoded, Signal},
 };
 use crate::{
     backoff::Backoff,
-    graph::{GapReason, Micros},
+    graph::{Event, GapReason, Micros},
 };
 
 /// Messages over the protocol's limit but under this one are skipped without losing the connection.
@@ -148,7 +148,8 @@ impl Consumer {
         let (mut silent, mut quiet, mut unread) = (Duration::ZERO, Duration::ZERO, Duration::ZERO);
         let mut has_pinged = false;
         loop {
-            let is_full = self.filling.events.len().max(self.acks.len()) >= BATCH_EVENTS;
+            let is_full =
+                self.filling.events.len().max(self.acks.len()) >= self.sink.batch_events();
             let is_dropping = unread >= LONGEST_UNREAD;
             let mut replies = Vec::new();
             tokio::select! {
@@ -214,7 +215,13 @@ impl Consumer {
 
     /// Decodes one message into the batch. Returns a cause if the connection should end.
     fn take(&mut self, message: &[u8]) -> Option<String> {
+        let first_new = self.filling.events.len();
         let envelope = wire::decode(self.endpoint.protocol, message, &mut self.filling);
+        let is_forged = |event: &mut Event| matches!(event, Event::Label(label) if self.endpoint.foreign_labelers.contains(&label.src));
+        for _ in self.filling.events.extract_if(first_new.., is_forged) {
+            self.health
+                .reject("a label claims to be from an authoritative labeler on another host");
+        }
         for cause in self.filling.refused.drain(..) {
             self.health.reject(&cause);
         }

@@ -14,7 +14,8 @@ pub use scan::{Page, Resume, Row, Table, scan_pages};
 
 pub use self::scylla::{Scylla, ScyllaOptions, ScyllaUrl, migrate};
 use crate::graph::{
-    Account, Collection, Did, Edge, EdgeRef, Link, Notes, Record, RecordKey, SyntaxError,
+    Account, Collection, Did, Edge, EdgeRef, Label, LabelKey, Link, Notes, Record, RecordKey,
+    SyntaxError,
 };
 
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -68,6 +69,13 @@ pub struct Lease {
     pub address: String,
 }
 
+/// How much a store is best given at once.
+#[derive(Clone, Copy)]
+pub struct Appetite {
+    pub batch_events: usize,
+    pub entry_bytes: usize,
+}
+
 /// Which end of a block a listing starts from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
@@ -84,6 +92,7 @@ pub trait Store: Send + Sync {
     fn identity(&self) -> Identity;
     /// Whether other processes may be writing too.
     fn is_shared(&self) -> bool;
+    fn appetite(&self) -> Appetite;
 
     async fn head(&self) -> Result<Head>;
     /// Durably fills the entry's slot in the log. False if the slot was taken.
@@ -122,6 +131,15 @@ pub trait Store: Send + Sync {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Link>>;
+    /// Each subject's labels, negations included, in order of key.
+    async fn labels_on(&self, uris: &[Arc<str>]) -> Result<Vec<Vec<Label>>>;
+    /// The first `limit` labels after a key whose subjects begin with `prefix`.
+    async fn labels_under(
+        &self,
+        prefix: &str,
+        after: LabelKey<'_>,
+        limit: usize,
+    ) -> Result<Vec<Label>>;
     async fn notes(&self) -> Result<Notes>;
 
     /// How many ranges a table is scanned in. They may be scanned in parallel.

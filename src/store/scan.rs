@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{Stream, stream};
 
 use super::{Result, StoreError};
-use crate::graph::{Account, Did, Link, Record, RecordKey, Resync};
+use crate::graph::{Account, Did, Label, Link, Record, RecordKey, Resync};
 
 /// With the doubling pause, a page is retried for about 12 seconds.
 const ATTEMPTS: u32 = 8;
@@ -17,6 +17,7 @@ pub enum Table {
     ListLinks,
     Accounts,
     Resyncs,
+    Labels,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +26,7 @@ pub enum Row {
     Link(Link),
     Account(Did, Account),
     Resync(Did, Resync),
+    Label(Box<Label>),
 }
 
 /// Where a scan goes on; `None` at its start.

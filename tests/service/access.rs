@@ -16,9 +16,20 @@ async fn guarded(site: &Site) -> Instance {
     let file = site.path().join("tokens");
     std::fs::write(&file, format!("\u{feff}# Our services\r\n\r\n{}", entries.collect::<String>()))
         .unwrap();
-    let instance = Instance::spawn(
-        site.command("serve", &["--tokens-file", file.to_str().unwrap(), "--log", "debug"]),
-    )
+    let instance = Instance::spawn(site.command(
+        "serve",
+        &[
+            "--tokens-file",
+            file.to_str().unwrap(),
+            "--log",
+            "debug",
+            "--counts",
+            "--history",
+            "1d",
+            "--labeler",
+            "ws://127.0.0.1:1",
+        ],
+    ))
     .await;
     eventually(async || (instance.call(Method::GET, "/readyz", None).await.0 == 200).then_some(()))
         .await;
@@ -37,8 +48,9 @@ async fn call(instance: &Instance, request: &str, token: Option<&str>) -> (u16, 
     (reply.status().as_u16(), reply.text().await.unwrap())
 }
 
-/// A request to each route, and the scopes that it needs: `any` token, or `none` at all.
-const REQUESTS: &[(&str, &str)] = &[
+/// A request to each route, and the scopes that it needs: `any` token, or `none` at all. A bar
+/// stands for "or".
+pub const REQUESTS: &[(&str, &str)] = &[
     (r#"POST /v1/check {"pairs":[["did:web:muter","did:web:muted"]]}"#, "check"),
     (r#"POST /v1/check {"pairs":[],"include":["mutes"]}"#, "check,mutes"),
     (r#"POST /v1/check {"pairs":[],"include":["scopedMutes"]}"#, "check,mutes"),
@@ -48,6 +60,14 @@ const REQUESTS: &[(&str, &str)] = &[
     ("PUT /v1/mutes?actor=did:web:muter&subject=did:web:muted", "write"),
     ("GET /v1/explain?actor=did:web:muter&other=did:web:muted", "check"),
     ("GET /xrpc/app.bsky.graph.getRelationships?actor=did:web:muter&others=did:web:muted", "check"),
+    ("GET /xrpc/com.atproto.label.queryLabels?uriPatterns=*", "check"),
+    ("GET /v1/blocks?actor=did:web:muter", "check|investigate"),
+    ("GET /v1/blocks?subject=did:web:muted", "check|investigate,investigate"),
+    ("GET /v1/counts?did=did:web:muted", "check|investigate"),
+    ("GET /v1/history", "investigate"),
+    ("GET /v1/history/summary", "investigate"),
+    ("GET /", "none"),
+    ("GET /openapi.json", "none"),
     ("GET /v1/status", "any"),
     ("GET /metrics", "any"),
     ("GET /healthz", "none"),
@@ -65,15 +85,20 @@ async fn each_route_opens_to_its_scopes_and_no_others() {
     let instance = guarded(&site).await;
     for &(request, needs) in REQUESTS {
         for scopes in SCOPES.into_iter().chain(["check,mutes", "admin,mutes"]) {
-            let missing =
-                needs.split(',').find(|need| SCOPES.contains(need) && !scopes.contains(need));
+            let missing = needs.split(',').find(|need| {
+                !["any", "none"].contains(need)
+                    && !need.split('|').any(|scope| scopes.contains(scope))
+            });
             let (status, reply) = call(&instance, request, Some(&token(scopes))).await;
             assert_eq!(
                 status,
                 if missing.is_some() { 403 } else { 200 },
                 "{request} with {scopes}: {reply}"
             );
-            assert!(missing.is_none_or(|scope| reply.contains(scope)), "{reply}");
+            assert!(
+                missing.is_none_or(|need| need.split('|').any(|scope| reply.contains(scope))),
+                "{reply}"
+            );
         }
         for token in [None, Some("secret-token-for-chec"), Some("")] {
             assert_eq!(
@@ -96,7 +121,8 @@ async fn a_mute_shows_in_no_reply_or_log_without_its_scope() {
         Some(&token("write")),
     )
     .await;
-    for (request, _) in REQUESTS {
+    // The page and the API's description speak of mutes, but hold no data.
+    for (request, _) in REQUESTS.iter().filter(|(_, needs)| *needs != "none") {
         for scope in SCOPES.into_iter().filter(|scope| *scope != "mutes") {
             let (_, reply) = call(&instance, request, Some(&token(scope))).await;
             assert!(

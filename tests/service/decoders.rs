@@ -44,6 +44,7 @@ fn damaged_messages_are_refused_or_give_valid_events() {
         (Protocol::JetstreamV1, texts(Value::clone)),
         (Protocol::JetstreamV2, texts(|event| as_v2(event, 1))),
         (Protocol::Tap, texts(|event| as_tap(event, 1))),
+        (Protocol::Labels, base64_lines(&fixture("reference/plain/labels.b64"))),
         (Protocol::Firehose, base64_lines(&fixture("reference/plain/frames.b64"))),
     ] {
         let mut decoded = Decoded::default();

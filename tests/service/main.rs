@@ -3,17 +3,22 @@
 
 mod access;
 mod account_states;
+mod adoption;
 mod api;
 mod backfill;
 mod chaos;
 mod commands;
 mod decoders;
 mod gaps;
+mod history;
 mod import_export;
+mod labels;
+mod listings;
 mod lists;
 mod model;
 mod records;
 mod reference;
+mod released_formats;
 mod replicas;
 mod restart;
 mod resyncs;

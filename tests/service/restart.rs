@@ -81,7 +81,7 @@ async fn an_unsound_snapshot_is_set_aside() {
     expect_set_aside(&site, &sound[..sound.len() - 3], "cut short").await;
     expect_set_aside(&site, &altered(sound.len() / 2), "checksum").await;
     expect_set_aside(&site, &altered(8), "format 3").await;
-    expect_set_aside(&site, b"not a snapshot at all", "not a snapshot").await;
+    expect_set_aside(&site, b"not a snapshot at all", "not the kind of file").await;
     expect_set_aside(
         &site,
         &snapshot_after_mutes(&Site::embedded().await, &["x"]).await,

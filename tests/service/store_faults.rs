@@ -148,7 +148,7 @@ async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
 
     use blocksieve::unstable::{
         graph::{Event, Micros, Notes, Repair},
-        source::{BATCH_EVENTS, Endpoint, Resume, Sink, socket::Consumer},
+        source::{Endpoint, Resume, Sink, socket::Consumer},
     };
 
     struct Stuck(tokio::sync::Mutex<usize>);
@@ -186,7 +186,7 @@ async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
     );
 
     let mut connection = host.accept().await;
-    for seq in 1..=4 * BATCH_EVENTS as u64 {
+    for seq in 1..=4 * sink.batch_events() as u64 {
         connection
             .socket
             .feed(as_v2(&block("a", "b", "r1", seq), seq).to_string().into())
@@ -200,5 +200,5 @@ async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
     drop(stuck);
     let cursor = host.accept().await.cursor().unwrap() as usize;
     assert_eq!(*sink.0.lock().await, cursor);
-    assert!(cursor <= 2 * BATCH_EVENTS);
+    assert!(cursor <= 2 * sink.batch_events());
 }

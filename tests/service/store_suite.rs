@@ -43,7 +43,7 @@ fn block(actor: &str, subject: &str, rkey: &str) -> (RecordKey, Record) {
 }
 
 fn add((key, record): (RecordKey, Record)) -> Change {
-    Change::Record { key, old: None, new: Some(record), time: Micros(2) }
+    Change::Record { key, old: None, passed: Vec::new(), new: Some(record), time: Micros(2) }
 }
 
 async fn subjects(store: &dyn Store, actor: &str) -> Vec<String> {
@@ -58,10 +58,10 @@ async fn rows_are_read_back_by_every_route(site: Site) {
     let blocks: Vec<_> =
         (0..count).map(|number| block("a", &format!("s{number}"), &format!("r{number}"))).collect();
     let (log, mut head) = (Log::new(store.clone()), Head::default());
-    for piece in Log::pieces(blocks.iter().cloned().map(add).collect()) {
+    for piece in log.pieces(blocks.iter().cloned().map(add).collect()) {
         log.append(&mut head, piece).await.unwrap().unwrap();
     }
-    assert!(head.mark.position > 1);
+    assert!(head.mark.position > 1 || !store.is_shared());
 
     let (mut keys, records): (Vec<_>, Vec<_>) =
         blocks.into_iter().map(|(key, record)| (key, Some(record))).unzip();
@@ -110,7 +110,13 @@ async fn the_log_admits_one_entry_to_a_slot_and_is_trimmed(site: Site) {
     // Applying an old entry again revives nothing.
     log.append(
         &mut head,
-        vec![Change::Record { key, old: Some(record), new: None, time: Micros(3) }],
+        vec![Change::Record {
+            key,
+            old: Some(record),
+            passed: Vec::new(),
+            new: None,
+            time: Micros(3),
+        }],
     )
     .await
     .unwrap();

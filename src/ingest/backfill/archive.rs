@@ -16,7 +16,7 @@ use crate::{
     graph::{Collection, Event, Micros, Note, Progress, Repair},
     ingest::import::Tally,
     source::{
-        BATCH_EVENTS, Endpoint, Protocol, Sink,
+        Endpoint, Protocol, Sink,
         file::segment::{Segment, decode_block},
         socket,
         wire::{self, Decoded},
@@ -206,7 +206,11 @@ impl Run<'_> {
     }
 
     async fn commit_if_full(&mut self) -> Result<()> {
-        if self.pending.events.len() >= BATCH_EVENTS { self.commit().await } else { Ok(()) }
+        if self.pending.events.len() >= self.sink.batch_events() {
+            self.commit().await
+        } else {
+            Ok(())
+        }
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::{
     graph::{Account, Did, Event, Micros, Status},
     ingest::import::Tally,
     source::{
-        BATCH_EVENTS, Sink,
+        Sink,
         file::repo::{self, Repo},
         xrpc::{Refusal, Service},
     },
@@ -42,7 +42,7 @@ pub async fn fetch_repo(service: &Service, did: &Did) -> Result<Repo> {
 
 /// Stores a repository's records, and then sweeps its older ones. Returns how many it has.
 pub async fn commit_repo(sink: &dyn Sink, repo: Repo) -> Result<u64> {
-    for events in repo.decoded.events.chunks(BATCH_EVENTS) {
+    for events in repo.decoded.events.chunks(sink.batch_events()) {
         sink.commit(events.to_vec()).await?;
     }
     Ok(repo.decoded.events.len() as u64 - 1)

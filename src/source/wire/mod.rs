@@ -3,6 +3,7 @@
 
 pub mod firehose;
 pub mod jetstream;
+mod labels;
 pub mod record;
 pub mod tap;
 
@@ -60,6 +61,7 @@ pub fn decode(protocol: Protocol, message: &[u8], out: &mut Decoded) -> Envelope
         Protocol::JetstreamV1 => jetstream::decode_v1(message, out),
         Protocol::JetstreamV2 => jetstream::decode_v2(message, out),
         Protocol::Firehose => firehose::decode(message, out),
+        Protocol::Labels => labels::decode(message, out),
         Protocol::Tap => tap::decode(message, out),
     };
     envelope.unwrap_or_else(|error| {

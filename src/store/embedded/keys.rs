@@ -6,7 +6,7 @@ use std::{ops::Bound, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    graph::{Collection, Did, Edge, EdgeKind, EdgeRef, Link, RecordKey, Rev, Scope},
+    graph::{Collection, Did, Edge, EdgeKind, EdgeRef, LabelKey, Link, RecordKey, Rev, Scope},
     store::{Result, StoreError, Table},
 };
 
@@ -84,6 +84,10 @@ pub fn to_link(key: &[u8], value: &[u8]) -> Result<Link> {
 
 pub fn of_resync(did: &Did, rev: Rev) -> Vec<u8> {
     join(&[did, &rev.to_string()])
+}
+
+pub fn of_label((uri, src, val): LabelKey) -> Vec<u8> {
+    join(&[uri, src, val])
 }
 
 /// The DID that a key starts with.

@@ -3,26 +3,48 @@
 mod keys;
 mod tables;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use fjall::Iter;
+use serde::de::DeserializeOwned;
 use tables::Tables;
 
 use super::{
-    Direction, EdgeHasher, Entry, Head, Identity, Lease, Page, Position, Result, Resume, Row,
-    Store, StoreError, Table,
+    Appetite, Direction, EdgeHasher, Entry, Head, Identity, Lease, Page, Position, Result, Resume,
+    Row, Store, StoreError, Table,
 };
-use crate::graph::{Account, Collection, Did, Edge, EdgeKind, Link, Notes, Record, RecordKey};
+use crate::graph::{
+    Account, Collection, Did, Edge, EdgeKind, Label, LabelKey, Link, Notes, Record, RecordKey,
+};
 
 const PAGE_ROWS: usize = 20_000;
+/// One read of the log stops once it has this much.
+const LOG_READ_BYTES: usize = 4 << 20;
 
-pub struct Embedded(Arc<Tables>);
+/// Handing a read to another thread costs more than the read, if the page cache has its rows.
+const FEW_KEYS: usize = 8;
+/// Longer than this, and a read has probably waited for the disk.
+const QUICK_READ: Duration = Duration::from_micros(250);
+/// How many small reads go to another thread after one was slow.
+const PROBATION: u32 = 16;
+
+pub struct Embedded {
+    tables: Arc<Tables>,
+    probation: AtomicU32,
+}
 
 impl Embedded {
     /// Opens or creates the store under `data_dir`. Blocks.
     pub fn open(data_dir: &Path) -> Result<Self> {
-        Ok(Self(Arc::new(Tables::open(&data_dir.join("store"))?)))
+        Ok(Self { tables: Arc::new(Tables::open(&data_dir.join("store"))?), probation: 0.into() })
     }
 
     pub fn exists_in(data_dir: &Path) -> bool {
@@ -34,10 +56,28 @@ impl Embedded {
         &self,
         work: impl FnOnce(&Tables) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let tables = self.0.clone();
+        let tables = self.tables.clone();
         tokio::task::spawn_blocking(move || work(&tables))
             .await
             .map_err(|error| StoreError::Unavailable(error.to_string()))?
+    }
+
+    /// Reads a few keys right here, for as long as such reads are quick.
+    async fn read<T: Send + 'static>(
+        &self,
+        keys: usize,
+        work: impl FnOnce(&Tables) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if keys > FEW_KEYS
+            || self.probation.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+        {
+            return self.blocking(work).await;
+        }
+        let (began, outcome) = (Instant::now(), work(&self.tables));
+        if began.elapsed() > QUICK_READ {
+            self.probation.store(PROBATION, Relaxed);
+        }
+        outcome
     }
 
     async fn each<K: Clone + Send + 'static, T: Send + 'static>(
@@ -49,7 +89,30 @@ impl Embedded {
             return Ok(Vec::new());
         }
         let keys = keys.to_vec();
-        self.blocking(move |tables| keys.iter().map(|key| read(tables, key)).collect()).await
+        self.read(keys.len(), move |tables| keys.iter().map(|key| read(tables, key)).collect())
+            .await
+    }
+
+    /// Reads in key order, so that each read finds the path to its place still in the cache.
+    async fn get_all<T: DeserializeOwned + Clone + Send + 'static>(
+        &self,
+        table: Table,
+        keys: Vec<Vec<u8>>,
+    ) -> Result<Vec<Option<T>>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.read(keys.len(), move |tables| {
+            let mut found = vec![None; keys.len()];
+            let mut keys: Vec<_> = keys.into_iter().zip(0..).collect();
+            keys.sort_unstable();
+            for (key, index) in keys {
+                found[index] =
+                    tables.table(table).get(key)?.map(|value| keys::decode(&value)).transpose()?;
+            }
+            Ok(found)
+        })
+        .await
     }
 
     async fn page<T: Send + 'static>(
@@ -94,11 +157,16 @@ fn to_record(key: &[u8], value: &[u8]) -> Result<(RecordKey, Record)> {
 #[async_trait]
 impl Store for Embedded {
     fn identity(&self) -> Identity {
-        self.0.identity
+        self.tables.identity
     }
 
     fn is_shared(&self) -> bool {
         false
+    }
+
+    /// The denser a sorted batch is among the rows in memory, the fewer cache misses each row costs.
+    fn appetite(&self) -> Appetite {
+        Appetite { batch_events: 32_768, entry_bytes: 8 << 20 }
     }
 
     async fn head(&self) -> Result<Head> {
@@ -119,10 +187,14 @@ impl Store for Embedded {
         self.blocking(move |tables| {
             let end = from.saturating_add(limit as u64);
             let rows = tables.log.range(from.to_be_bytes()..end.to_be_bytes());
-            let mut entries =
-                parsed(rows, |_, value| Entry::decode(value)).collect::<Result<Vec<_>>>()?;
-            if entries.first().is_some_and(|first| first.mark.position != from) {
-                entries.clear();
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            for (row, position) in rows.zip(from..) {
+                let (key, value) = row.into_inner()?;
+                if *key != position.to_be_bytes() || bytes >= LOG_READ_BYTES {
+                    break;
+                }
+                bytes += value.len();
+                entries.push(Entry::decode(&value)?);
             }
             Ok(entries)
         })
@@ -147,10 +219,7 @@ impl Store for Embedded {
     }
 
     async fn records(&self, keys: &[RecordKey]) -> Result<Vec<Option<Record>>> {
-        self.each(keys, |tables, key| {
-            tables.records.get(keys::of_record(key))?.map(|value| keys::decode(&value)).transpose()
-        })
-        .await
+        self.get_all(Table::Records, keys.iter().map(keys::of_record).collect()).await
     }
 
     async fn records_by(
@@ -170,11 +239,10 @@ impl Store for Embedded {
     }
 
     async fn accounts(&self, dids: &[Did]) -> Result<Vec<Account>> {
-        self.each(dids, |tables, did| {
-            let value = tables.accounts.get(keys::join(&[did]))?;
-            value.map_or(Ok(Account::default()), |value| keys::decode(&value))
-        })
-        .await
+        let found = self
+            .get_all(Table::Accounts, dids.iter().map(|did| keys::join(&[did])).collect())
+            .await?;
+        Ok(found.into_iter().map(Option::unwrap_or_default).collect())
     }
 
     async fn links(&self, edges: &[Edge]) -> Result<Vec<Vec<Link>>> {
@@ -218,6 +286,30 @@ impl Store for Embedded {
         .await
     }
 
+    async fn labels_on(&self, uris: &[Arc<str>]) -> Result<Vec<Vec<Label>>> {
+        self.each(uris, |tables, uri| {
+            parsed(tables.labels.prefix(keys::join(&[uri])), |_, value| keys::decode(value))
+                .collect()
+        })
+        .await
+    }
+
+    async fn labels_under(
+        &self,
+        prefix: &str,
+        after: LabelKey<'_>,
+        limit: usize,
+    ) -> Result<Vec<Label>> {
+        let end = [prefix.as_bytes(), &[u8::MAX]].concat();
+        let start = [&keys::of_label(after)[..], &[0]].concat().clamp(prefix.into(), end.clone());
+        self.blocking(move |tables| {
+            parsed(tables.labels.range(start..end), |_, value| keys::decode(value))
+                .take(limit)
+                .collect()
+        })
+        .await
+    }
+
     async fn notes(&self) -> Result<Notes> {
         let to_note =
             |name: &[u8], note: &[u8]| Ok((keys::text(name)?.into(), keys::decode(note)?));
@@ -234,6 +326,7 @@ impl Store for Embedded {
                 Table::Records => Row::Record(keys::to_record(key)?, keys::decode(value)?),
                 Table::Edges | Table::ListLinks => Row::Link(keys::to_link(key, value)?),
                 Table::Accounts => Row::Account(keys::to_did(key)?, keys::decode(value)?),
+                Table::Labels => Row::Label(keys::decode(value)?),
                 Table::Resyncs => Row::Resync(keys::to_did(key)?, keys::decode(value)?),
             });
             Ok(())

@@ -3,13 +3,14 @@
 use std::{
     path::Path,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
 use fjall::{
     Database, Keyspace, KeyspaceCreateOptions, PersistMode,
+    compaction::Leveled,
     config::{FilterPolicy, PartitioningPolicy},
 };
 
@@ -20,8 +21,12 @@ use crate::{
 };
 
 const FORMAT_VERSION: u32 = 1;
-const CACHE_BYTES: u64 = 128 << 20;
-const MEMTABLE_BYTES: u64 = 32 << 20;
+const CACHE_BYTES: u64 = 64 << 20;
+const MEMTABLE_BYTES: u64 = 12 << 20;
+/// With only two, the one that is reserved for flushes spins while the other compacts.
+const WORKERS: usize = 4;
+/// Twice the default, which halves the rewriting during a bulk load for a few more probes a read.
+const RUNS_BEFORE_COMPACTION: u8 = 8;
 const TRIM_BATCH: u64 = 10_000;
 /// The engine starts a new journal at the first flush after the old one has passed this size.
 const JOURNAL_BYTES: usize = 64_000_000;
@@ -39,6 +44,7 @@ pub struct Tables {
     pub list_links: Keyspace,
     pub accounts: Keyspace,
     pub resyncs: Keyspace,
+    pub labels: Keyspace,
     pub notes: Keyspace,
     pub log: Keyspace,
     meta: Keyspace,
@@ -68,12 +74,16 @@ impl Tables {
     pub fn open(folder: &Path) -> Result<Self> {
         let database = Database::builder(folder)
             .cache_size(CACHE_BYTES)
+            .worker_threads(WORKERS)
             .max_journaling_size(128 << 20)
             .open()?;
         // Partitioned, so that memory stays within the cache however large the tables grow.
         let by_key = || {
             KeyspaceCreateOptions::default()
                 .max_memtable_size(MEMTABLE_BYTES)
+                .compaction_strategy(Arc::new(
+                    Leveled::default().with_l0_threshold(RUNS_BEFORE_COMPACTION),
+                ))
                 .filter_block_partitioning_policy(PartitioningPolicy::new([false, true]))
                 .index_block_partitioning_policy(PartitioningPolicy::new([false, false, true]))
         };
@@ -102,6 +112,7 @@ impl Tables {
             list_links: database.keyspace("list_links", by_prefix)?,
             accounts: database.keyspace("accounts", by_key)?,
             resyncs: database.keyspace("resyncs", by_prefix)?,
+            labels: database.keyspace("labels", by_prefix)?,
             notes: database.keyspace("notes", by_prefix)?,
             log: database.keyspace("log", by_prefix)?,
             identity: keys::decode(&read("identity")?)?,
@@ -119,6 +130,7 @@ impl Tables {
             Table::ListLinks => &self.list_links,
             Table::Accounts => &self.accounts,
             Table::Resyncs => &self.resyncs,
+            Table::Labels => &self.labels,
         }
     }
 
@@ -135,7 +147,9 @@ impl Tables {
         let next = Head { mark: entry.mark, written: entry.written, start: head.start };
         let mut rows = self.rows_of(&entry.changes);
         // In key order, each insert finds the path to its place still in the processor's cache.
-        rows.sort_unstable_by(|a, b| (a.0.id(), &a.1).cmp(&(b.0.id(), &b.1)));
+        rows.sort_unstable_by(|a, b| {
+            std::ptr::from_ref(a.0).cmp(&std::ptr::from_ref(b.0)).then_with(|| a.1.cmp(&b.1))
+        });
         let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
         for (table, key, value) in rows {
             match value {
@@ -165,6 +179,9 @@ impl Tables {
                 Change::Resync { did, resync, pending } => {
                     let value = pending.then(|| keys::encode(resync));
                     (&self.resyncs, keys::of_resync(did, resync.rev), value)
+                }
+                Change::Label(label) => {
+                    (&self.labels, keys::of_label(label.key()), Some(keys::encode(label)))
                 }
                 Change::Note { name, note } => {
                     (&self.notes, name.clone().into(), Some(keys::encode(note)))

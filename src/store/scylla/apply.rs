@@ -6,6 +6,7 @@ use scylla::{serialize::row::SerializeRow, statement::prepared::PreparedStatemen
 
 use super::{
     Scylla,
+    labels::page_of,
     rows::{body_columns, bucket, to_json},
 };
 use crate::{
@@ -68,6 +69,12 @@ pub async fn apply(store: &Scylla, entry: &Entry) -> Result<()> {
             }
             Change::Resync { did, resync, pending: false } => {
                 bookkeeping.add(&cql.drop_resync, (at, &**did, resync.rev.to_string()));
+            }
+            Change::Label(label) => {
+                let ((uri, src, val), page) = (label.key(), page_of(&label.uri));
+                adds.add(&cql.put_label, (page, uri, src, val, to_json(label), at));
+                // Afterwards, so that a page which is listed is never empty.
+                bookkeeping.add(&cql.put_label_page, (page, at));
             }
             Change::Note { name, note } => {
                 bookkeeping.add(&cql.put_note, (name, to_json(note), at))

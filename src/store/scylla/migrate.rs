@@ -8,7 +8,10 @@ use super::{ScyllaOptions, unavailable};
 use crate::store::{Identity, Result, StoreError};
 
 /// Statements must be safe to repeat: a migration that was cut short runs again from its start.
-const MIGRATIONS: [&str; 1] = [include_str!("../../../migrations/0001_graph.cql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../../migrations/0001_graph.cql"),
+    include_str!("../../../migrations/0002_labels.cql"),
+];
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_WITH_TABLETS: (u32, u32) = (6, 0);
 const FIRST_WITH_CONDITIONAL_WRITES_ON_TABLETS: (u32, u32) = (2025, 4);

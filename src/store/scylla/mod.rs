@@ -2,6 +2,7 @@
 
 mod apply;
 mod connect;
+mod labels;
 mod migrate;
 mod query;
 mod rows;
@@ -17,12 +18,12 @@ use scylla::client::session::Session;
 use statements::Statements;
 
 use super::{
-    Direction, EdgeHasher, Entry, Head, Identity, Lease, Mark, Page, Position, Result, Resume, Row,
-    Store, StoreError, Table,
+    Appetite, Direction, EdgeHasher, Entry, Head, Identity, Lease, Mark, Page, Position, Result,
+    Resume, Row, Store, StoreError, Table,
 };
 use crate::graph::{
-    Account, Collection, Did, Edge, EdgeKind, EdgeRef, Link, Micros, Notes, Record, RecordKey,
-    Scope,
+    Account, Collection, Did, Edge, EdgeKind, EdgeRef, Label, LabelKey, Link, Micros, Notes,
+    Record, RecordKey, Scope,
 };
 
 /// Bounds a partition of the log at 32 MiB.
@@ -85,6 +86,11 @@ impl Store for Scylla {
 
     fn is_shared(&self) -> bool {
         true
+    }
+
+    /// An entry stays well under the size at which ScyllaDB warns about a cell.
+    fn appetite(&self) -> Appetite {
+        Appetite { batch_events: 2048, entry_bytes: 256 << 10 }
     }
 
     async fn head(&self) -> Result<Head> {
@@ -221,6 +227,20 @@ impl Store for Scylla {
         Ok(links)
     }
 
+    async fn labels_on(&self, uris: &[Arc<str>]) -> Result<Vec<Vec<Label>>> {
+        let queries = uris.iter().map(|uri| (labels::page_of(uri), &**uri)).collect();
+        self.select_each(&self.statements.labels_on, queries, labels::to_label).await
+    }
+
+    async fn labels_under(
+        &self,
+        prefix: &str,
+        after: LabelKey<'_>,
+        limit: usize,
+    ) -> Result<Vec<Label>> {
+        labels::labels_under(self, prefix, after, limit).await
+    }
+
     async fn notes(&self) -> Result<Notes> {
         let to_note = |(name, note): (String, String)| Ok((name, rows::from_json(&note)?));
         Ok(self.select(&self.statements.notes, (), to_note).await?.into_iter().collect())
@@ -229,7 +249,7 @@ impl Store for Scylla {
     fn ranges(&self, table: Table) -> usize {
         match table {
             Table::Edges | Table::Records => 64,
-            Table::ListLinks | Table::Accounts => 16,
+            Table::ListLinks | Table::Accounts | Table::Labels => 16,
             Table::Resyncs => 1,
         }
     }
@@ -254,6 +274,10 @@ impl Store for Scylla {
                 let parse =
                     |row| rows::to_account(row).map(|(did, account)| Row::Account(did, account));
                 self.page(&cql.scan_accounts, tokens, resume, parse).await
+            }
+            Table::Labels => {
+                let parse = |row| labels::to_label(row).map(|label| Row::Label(label.into()));
+                self.page(&cql.scan_labels, tokens, resume, parse).await
             }
             Table::Resyncs => {
                 let parse = |(did, resync): (String, String)| {

@@ -54,6 +54,9 @@ statements! {
             WHERE kind = 'block' AND source = ? AND bucket = ? AND target > ? LIMIT ?",
         blockers: "SELECT source, target, rkey FROM blockers \
             WHERE target = ? AND bucket = ? AND source > ? LIMIT ?",
+        labels_on: "SELECT label FROM labels WHERE page = ? AND uri = ?",
+        labels_after: "SELECT label FROM labels WHERE page = ? AND (uri, src, val) > (?, ?, ?) AND (uri) < (?) LIMIT ?",
+        label_pages: "SELECT page FROM label_pages WHERE singleton = 0 AND page >= ? AND page < ? LIMIT ?",
         notes: "SELECT name, note FROM notes WHERE singleton = 0",
     }
     patient {
@@ -80,6 +83,8 @@ statements! {
             VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
         put_resync: "INSERT INTO resyncs (did, rev, resync) VALUES (?, ?, ?) USING TIMESTAMP ?",
         drop_resync: "DELETE FROM resyncs USING TIMESTAMP ? WHERE did = ? AND rev = ?",
+        put_label: "INSERT INTO labels (page, uri, src, val, label) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
+        put_label_page: "INSERT INTO label_pages (singleton, page) VALUES (0, ?) USING TIMESTAMP ?",
         put_note: "INSERT INTO notes (singleton, name, note) VALUES (0, ?, ?) USING TIMESTAMP ?",
         records_by: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags FROM records \
             WHERE author = ? AND bucket IN ? AND collection IN ?",
@@ -93,6 +98,7 @@ statements! {
             WHERE token(source) >= ? AND token(source) <= ?",
         scan_accounts: "SELECT did, status, status_time, erased_before, floor FROM accounts \
             WHERE token(did) >= ? AND token(did) <= ?",
+        scan_labels: "SELECT label FROM labels WHERE token(page) >= ? AND token(page) <= ?",
         scan_resyncs: "SELECT did, resync FROM resyncs WHERE token(did) >= ? AND token(did) <= ?",
     }
 }

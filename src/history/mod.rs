@@ -1,0 +1,190 @@
+//! Public edge changes, kept by each instance that is asked to as sealed runs of the log.
+
+mod cascade;
+mod row;
+mod segment;
+mod shelf;
+mod summary;
+
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+pub use cascade::{Cascade, Filter, Pruned};
+pub use row::{Action, Cursor, Kind, Role, Row};
+
+pub use shelf::Shelf;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    graph::Micros,
+    log::{Following, Log},
+    store::{Mark, Position, Store},
+};
+
+const LONGEST_UNSEALED: Duration = Duration::from_secs(3600);
+const CATCH_UP_DEADLINE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
+/// A summary can take a core for a while, and lookups come first.
+const QUERIES_AT_ONCE: usize = 2;
+
+pub struct HistoryOptions {
+    pub retention: Duration,
+    pub segment_rows: usize,
+    /// The unsealed rows live in the log, so they must be sealed well before it is trimmed.
+    pub log_retention: Duration,
+}
+
+pub struct History {
+    shelf: watch::Receiver<Shelf>,
+    queries: Arc<Semaphore>,
+}
+
+/// The task that follows the log, seals and expires.
+pub struct Archivist {
+    shelf: watch::Sender<Shelf>,
+    store: Arc<dyn Store>,
+    options: HistoryOptions,
+    last_seal: Instant,
+}
+
+impl History {
+    pub async fn open(
+        store: Arc<dyn Store>,
+        data_dir: &Path,
+        options: HistoryOptions,
+    ) -> Result<(Self, Archivist)> {
+        let (folder, seed) = (data_dir.join("history"), store.identity().hash_seed);
+        let (sender, shelf) =
+            watch::channel(tokio::task::spawn_blocking(move || Shelf::open(&folder, seed)).await??);
+        let history = Self { shelf, queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)) };
+        Ok((history, Archivist { shelf: sender, store, options, last_seal: Instant::now() }))
+    }
+
+    /// Runs a query once history has reached `position`, so that a deletion is hidden at once.
+    /// `None` if history is too far behind or too busy.
+    pub async fn query<T: Send + 'static>(
+        &self,
+        position: Position,
+        filter: Filter,
+        run: impl FnOnce(Cascade) -> T + Send + 'static,
+    ) -> Option<T> {
+        let waiting = async {
+            let permit = self.queries.clone().acquire_owned().await.ok()?;
+            let mut shelves = self.shelf.clone();
+            let shelf = shelves
+                .wait_for(|shelf| shelf.stretch.end.mark.position >= position)
+                .await
+                .ok()?
+                .clone();
+            Some((permit, shelf))
+        };
+        let (permit, shelf) = tokio::time::timeout(CATCH_UP_DEADLINE, waiting).await.ok()??;
+        let running = tokio::task::spawn_blocking(move || {
+            (run(Cascade::new(&shelf, &filter)), drop(permit)).0
+        });
+        running.await.ok()
+    }
+}
+
+impl Archivist {
+    /// Runs until `stop`. `head` is the position that the gate has reached.
+    pub async fn run(
+        mut self,
+        mut head: watch::Receiver<Position>,
+        stop: CancellationToken,
+    ) -> Result<()> {
+        let interval =
+            LONGEST_UNSEALED.min(self.options.log_retention / 4).min(self.options.retention / 4);
+        while !stop.is_cancelled() {
+            head.mark_unchanged();
+            let step = async {
+                let has_more = self.follow().await?;
+                if self.last_seal.elapsed() >= interval {
+                    self.seal().await?;
+                }
+                anyhow::Ok(has_more)
+            };
+            match step.await {
+                Ok(true) => {}
+                Ok(false) => {
+                    _ = stop
+                        .run_until_cancelled(tokio::time::timeout(interval, head.changed()))
+                        .await
+                }
+                Err(error) => {
+                    tracing::warn!("history is falling behind: {error:#}");
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+        }
+        // Not needed for safety, unless the log is trimmed past the tail before the next start.
+        if let Err(error) = self.seal().await {
+            tracing::warn!("could not seal the last of the history: {error:#}");
+        }
+        Ok(())
+    }
+
+    /// Takes in the next few entries. Returns whether there may be more.
+    async fn follow(&mut self) -> Result<bool> {
+        let (log, head) = (Log::new(self.store.clone()), self.store.head().await?);
+        let place = self.shelf.borrow().stretch.end;
+        let entries = match log.follow(place.mark, &head).await? {
+            Following::UpToDate => return Ok(false),
+            Following::Entries(entries) => entries,
+            Following::Lost(reason) => {
+                let first = log.first_since(&head, Micros(place.written.0 + 1)).await?;
+                let entry = self
+                    .store
+                    .entries(first, 1)
+                    .await?
+                    .pop()
+                    .filter(|entry| entry.written > place.written);
+                let (mark, until) = match entry {
+                    Some(entry) => {
+                        (Mark { position: first - 1, id: entry.previous_id }, entry.written)
+                    }
+                    None => (head.mark, Micros::now()),
+                };
+                tracing::warn!("history lacks the changes before {until}: {reason}");
+                self.shelf.send_modify(|shelf| {
+                    shelf.stretch.missed.push((place.written, until));
+                    shelf.stretch.end.mark = mark;
+                });
+                return Ok(true);
+            }
+        };
+        for entry in entries {
+            // Before taking more in, so that a failing seal cannot let the tail grow without bound.
+            self.seal_if_full().await?;
+            self.shelf.send_modify(|shelf| shelf.take_in(&entry));
+        }
+        self.seal_if_full().await?;
+        Ok(true)
+    }
+
+    async fn seal_if_full(&mut self) -> Result<()> {
+        let is_full = self.shelf.borrow().tail_rows() >= self.options.segment_rows;
+        if is_full { self.seal().await } else { Ok(()) }
+    }
+
+    /// Works on a copy, so that queries go on meanwhile.
+    async fn seal(&mut self) -> Result<()> {
+        let (mut shelf, cutoff) =
+            (self.shelf.borrow().clone(), Micros::now().minus(self.options.retention));
+        let sealing = tokio::task::spawn_blocking(move || {
+            let sealed =
+                if shelf.stretch.start == shelf.stretch.end { Ok(()) } else { shelf.seal() };
+            let expired = shelf.expire(cutoff);
+            (shelf, sealed.and(expired))
+        });
+        let (shelf, outcome) = sealing.await?;
+        self.shelf.send_replace(shelf);
+        self.last_seal = Instant::now();
+        outcome
+    }
+}

@@ -1,0 +1,178 @@
+//! All of an instance's history: the sealed segments, and the rows since the last seal.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+
+use super::{
+    row::{Role, Row},
+    segment::{Place, Segment, Stretch},
+};
+use crate::{
+    checked_file::{OtherVersion, remove_partial_files},
+    graph::{Change, Micros},
+    store::Entry,
+};
+
+/// Cheap to copy, so that a query works on its own copy and holds no lock.
+#[derive(Clone)]
+pub struct Shelf {
+    folder: Arc<Path>,
+    pub seed: u64,
+    next_number: u64,
+    pub segments: Arc<Vec<Arc<Segment>>>,
+    /// In chunks, so that appending while a query runs copies only the last.
+    pub tail: Vec<Arc<Vec<Row>>>,
+    pub stretch: Stretch,
+    /// When each deleted account was deleted, by its hash as an actor.
+    pub deleted: Arc<HashMap<u64, Micros>>,
+    /// Segments whose headers could not be read.
+    unreadable: Vec<PathBuf>,
+}
+
+const CHUNK_ROWS: usize = 4096;
+
+impl Shelf {
+    /// `seed` is used only if there are no segments yet. Blocks.
+    pub fn open(folder: &Path, seed: u64) -> Result<Self> {
+        std::fs::create_dir_all(folder)
+            .with_context(|| format!("could not create {}", folder.display()))?;
+        remove_partial_files(folder);
+        let mut paths =
+            std::fs::read_dir(folder)?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "rows"));
+        paths.sort();
+
+        let (mut segments, mut unreadable) = (Vec::new(), Vec::new());
+        for path in &paths {
+            match Segment::open(path) {
+                Ok(segment) => segments.push(Arc::new(segment)),
+                Err(error)
+                    if error
+                        .downcast_ref()
+                        .is_some_and(|OtherVersion { found, known }| found > known) =>
+                {
+                    return Err(error.context(format!(
+                        "{} is from a later release; upgrade blocksieve",
+                        path.display()
+                    )));
+                }
+                Err(error) => {
+                    tracing::error!(file = %path.display(), "a history segment is damaged, and its span is missed: {error:#}");
+                    unreadable.push(path.clone());
+                }
+            }
+        }
+        let last_number =
+            paths.last().and_then(|path| path.file_stem()?.to_str()?.parse::<u64>().ok());
+        let end = segments.last().map_or(Place::default(), |last| last.header.stretch.end);
+        let mut shelf = Self {
+            folder: folder.into(),
+            seed: segments.first().map_or(seed, |first| first.header.seed),
+            next_number: last_number.map_or(0, |last| last + 1),
+            segments: Arc::new(segments),
+            tail: Vec::new(),
+            stretch: Stretch { start: end, end, ..Stretch::default() },
+            deleted: Arc::default(),
+            unreadable,
+        };
+        shelf.gather_deletions();
+        Ok(shelf)
+    }
+
+    pub fn take_in(&mut self, entry: &Entry) {
+        for row in Row::all_of(entry) {
+            match self.tail.last_mut().filter(|chunk| chunk.len() < CHUNK_ROWS) {
+                Some(chunk) => Arc::make_mut(chunk).push(row),
+                None => self.tail.push(Arc::new(vec![row])),
+            }
+        }
+        for change in &entry.changes {
+            if let Change::Account { did, account } = change
+                && account.erased_before > Micros::default()
+            {
+                let actor = Role::Actor.hash(did, self.seed);
+                self.stretch.deletions.push((actor, account.erased_before));
+                Arc::make_mut(&mut self.deleted).insert(actor, account.erased_before);
+            }
+        }
+        self.stretch.end = Place { mark: entry.mark, written: entry.written };
+    }
+
+    pub fn tail_rows(&self) -> usize {
+        self.tail.iter().map(|chunk| chunk.len()).sum()
+    }
+
+    pub fn is_hidden(&self, actor: u64, time: Micros) -> bool {
+        self.deleted.get(&actor).is_some_and(|deleted| time <= *deleted)
+    }
+
+    /// Makes the tail a segment, leaving out what is already hidden. Blocks.
+    pub fn seal(&mut self) -> Result<()> {
+        let rows = self.tail.iter().flat_map(|chunk| chunk.iter());
+        let rows: Vec<_> = rows
+            .filter(|row| !self.is_hidden(Role::Actor.hash(&row.actor, self.seed), row.time))
+            .cloned()
+            .collect();
+        let path = self.folder.join(format!("{:010}.rows", self.next_number));
+        let segment = Segment::seal(path, self.seed, self.stretch.clone(), &rows)?;
+        Arc::make_mut(&mut self.segments).push(Arc::new(segment));
+        self.next_number += 1;
+        self.tail.clear();
+        self.stretch =
+            Stretch { start: self.stretch.end, end: self.stretch.end, ..Stretch::default() };
+        Ok(())
+    }
+
+    /// Erases the segments that ended before `cutoff`. The last one says where the log is taken up
+    /// again, so an empty one is sealed in its place. Blocks.
+    pub fn expire(&mut self, cutoff: Micros) -> Result<()> {
+        let is_expired = |segment: &Arc<Segment>| segment.header.stretch.end.written < cutoff;
+        if self.segments.last().is_some_and(|last| is_expired(last) && last.header.rows > 0) {
+            self.seal()?;
+        }
+        while let [first, _, ..] = &self.segments[..]
+            && is_expired(first)
+        {
+            for path in self.unreadable.extract_if(.., |path| **path < *first.path()) {
+                Segment::erase(&path)?;
+            }
+            Segment::erase(first.path())?;
+            Arc::make_mut(&mut self.segments).remove(0);
+            self.gather_deletions();
+        }
+        Ok(())
+    }
+
+    /// Spans, by the log's clock, whose changes this instance does not have.
+    pub fn missed(&self) -> Vec<(Micros, Micros)> {
+        let stretches: Vec<_> = self.stretches().collect();
+        let holes = stretches.windows(2).filter(|pair| pair[0].end != pair[1].start);
+        let holes = holes.map(|pair| (pair[0].end.written, pair[1].start.written));
+        let has_lost_first = self
+            .segments
+            .first()
+            .is_some_and(|first| self.unreadable.iter().any(|path| **path < *first.path()));
+        let lost_first = has_lost_first.then(|| (Micros::default(), stretches[0].start.written));
+        stretches
+            .iter()
+            .flat_map(|stretch| stretch.missed.clone())
+            .chain(holes)
+            .chain(lost_first)
+            .collect()
+    }
+
+    fn stretches(&self) -> impl Iterator<Item = &Stretch> {
+        self.segments.iter().map(|segment| &segment.header.stretch).chain([&self.stretch])
+    }
+
+    fn gather_deletions(&mut self) {
+        self.deleted = Arc::new(
+            self.stretches().flat_map(|stretch| stretch.deletions.iter().copied()).collect(),
+        );
+    }
+}

@@ -1,0 +1,236 @@
+//! Changes to public edges over time.
+
+use std::time::Duration;
+
+use axum::{Json, response::IntoResponse};
+use clap::ValueEnum;
+use serde::Serialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Api, Reply, Request, error::ApiError, request::Query};
+use crate::{
+    graph::{Did, ListUri, Micros, Subject},
+    history::{Action, Cascade, Filter, Kind, Pruned, Role, Row},
+};
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filters {
+    /// Who made the change. For a list item, the list's owner.
+    #[param(value_type = Option<String>)]
+    actor: Option<Did>,
+    /// An account, or for a list block the list.
+    #[param(value_type = Option<String>)]
+    subject: Option<Subject>,
+    /// A list's items and subscriptions.
+    #[param(value_type = Option<String>)]
+    list: Option<ListUri>,
+    #[param(inline)]
+    kind: Option<Kind>,
+    #[param(inline)]
+    action: Option<Action>,
+    /// RFC 3339, included.
+    #[param(value_type = Option<String>, format = DateTime)]
+    from: Option<Micros>,
+    /// RFC 3339, not included.
+    #[param(value_type = Option<String>, format = DateTime)]
+    to: Option<Micros>,
+}
+
+fn choice<T: ValueEnum>(query: &Query, name: &'static str) -> Result<Option<T>, ApiError> {
+    let unknown = |_| {
+        let names: Vec<_> = T::value_variants()
+            .iter()
+            .filter_map(T::to_possible_value)
+            .map(|value| value.get_name().to_owned())
+            .collect();
+        ApiError::invalid(name, format_args!("expected one of {}", names.join(", ")))
+    };
+    query.text(name)?.map(|text| T::from_str(text, true).map_err(unknown)).transpose()
+}
+
+fn time(query: &Query, name: &'static str) -> Result<Option<Micros>, ApiError> {
+    // An unescaped `+01:00` arrives with a space.
+    let parse = |text: &str| text.parse().or_else(|_| text.replace(' ', "+").parse());
+    let invalid =
+        |_| ApiError::invalid(name, "expected a time with a zone, such as 2026-01-31T14:00:00Z");
+    query.text(name)?.map(|text| parse(text).map_err(invalid)).transpose()
+}
+
+impl Filters {
+    fn of(query: &Query) -> Result<Self, ApiError> {
+        Ok(Self {
+            actor: query.optional("actor")?,
+            subject: query.optional("subject")?,
+            list: query.optional("list")?,
+            kind: choice(query, "kind")?,
+            action: choice(query, "action")?,
+            from: time(query, "from")?,
+            to: time(query, "to")?,
+        })
+    }
+
+    async fn run<T: Send + 'static>(
+        self,
+        api: &Api,
+        run: impl FnOnce(Cascade) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let history =
+            api.history.as_ref().ok_or_else(|| ApiError::turned_off("history", "--history"))?;
+        let Self { actor, subject, list, kind, action, from, to } = self;
+        let names: [Option<std::sync::Arc<str>>; 3] =
+            [actor.map(Into::into), subject.map(Into::into), list.map(Into::into)];
+        let names = Role::ALL
+            .into_iter()
+            .zip(names)
+            .filter_map(|(role, name)| Some((role, name?.to_string())));
+        let filter = Filter { names: names.collect(), kind, action, from, to };
+        let outcome = history.query(api.gate.position(), filter, run).await;
+        outcome.ok_or_else(|| {
+            ApiError::unavailable("history is catching up with the log, or busy with other queries")
+        })
+    }
+}
+
+/// What every reply says about itself.
+#[derive(Serialize, ToSchema)]
+struct Provenance {
+    #[schema(inline)]
+    pruned: Pruned,
+    /// Spans within the query whose changes this instance does not have.
+    #[schema(inline)]
+    missed: Vec<Span>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Span {
+    from: String,
+    to: String,
+}
+
+impl From<Cascade<'_>> for Provenance {
+    fn from(Cascade { pruned, missed, .. }: Cascade) -> Self {
+        Self {
+            pruned,
+            missed: missed
+                .iter()
+                .map(|(from, to)| Span { from: from.to_string(), to: to.to_string() })
+                .collect(),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Changes {
+    #[schema(inline)]
+    changes: Vec<EdgeChange>,
+    /// Absent on the last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    provenance: Provenance,
+}
+
+#[derive(Serialize, ToSchema)]
+struct EdgeChange {
+    time: String,
+    #[schema(inline)]
+    action: Action,
+    #[schema(inline)]
+    kind: Kind,
+    actor: String,
+    subject: String,
+    /// For a list item.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    list: Option<String>,
+}
+
+/// Public edge changes in the order in which they were stored. Needs `--history`.
+#[utoipa::path(get, path = "/v1/history",
+    params(Filters, ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
+    responses((status = 200, body = inline(Changes))))]
+pub async fn changes(api: &Api, request: &Request) -> Reply {
+    let query = Query::of(request.uri());
+    let (after, limit) =
+        (query.optional("cursor")?.unwrap_or_default(), query.limit("limit", 100, 1000)?);
+    let answer = move |mut cascade: Cascade| {
+        let rows = cascade.changes(after, limit + 1);
+        let cursor = (rows.len() > limit).then(|| rows[limit - 1].cursor.to_string());
+        let to_change = |Row { time, action, kind, actor, subject, list, .. }| EdgeChange {
+            time: time.to_string(),
+            action,
+            kind,
+            actor: actor.to_string(),
+            subject: subject.to_string(),
+            list: list.as_deref().map(Into::into),
+        };
+        Changes {
+            changes: rows.into_iter().take(limit).map(to_change).collect(),
+            cursor,
+            provenance: cascade.into(),
+        }
+    };
+    Ok(Json(Filters::of(&query)?.run(api, answer).await?).into_response())
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    total: u64,
+    /// Only those with a change.
+    #[schema(inline)]
+    buckets: Vec<Bucket>,
+    /// Most added first.
+    #[schema(inline)]
+    top_subjects: Vec<TopSubject>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    provenance: Provenance,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Bucket {
+    time: String,
+    adds: u64,
+    removes: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TopSubject {
+    subject: String,
+    adds: u64,
+    removes: u64,
+}
+
+/// The same changes, as counts per time bucket and top subjects. Needs `--history`.
+#[utoipa::path(get, path = "/v1/history/summary",
+    params(Filters, ("bucket" = Option<String>, Query, description = "Such as 5m or 1d; an hour by default"),
+        ("top" = Option<u32>, Query, minimum = 1, maximum = 1000)),
+    responses((status = 200, body = inline(Summary))))]
+pub async fn summary(api: &Api, request: &Request) -> Reply {
+    let query = Query::of(request.uri());
+    let bucket = query
+        .optional::<humantime::Duration>("bucket")?
+        .map_or(Duration::from_secs(3600), Into::into);
+    let top = query.limit("top", 10, 1000)?;
+    let answer = move |mut cascade: Cascade| {
+        let found =
+            cascade.summary(bucket, top).map_err(|error| ApiError::invalid("bucket", error))?;
+        Ok::<_, ApiError>(Summary {
+            total: found.buckets.values().flatten().sum(),
+            buckets: found
+                .buckets
+                .into_iter()
+                .map(|(time, [adds, removes])| Bucket { time: time.to_string(), adds, removes })
+                .collect(),
+            top_subjects: found
+                .top_subjects
+                .into_iter()
+                .map(|(subject, [adds, removes])| TopSubject { subject, adds, removes })
+                .collect(),
+            provenance: cascade.into(),
+        })
+    };
+    Ok(Json(Filters::of(&query)?.run(api, answer).await??).into_response())
+}
