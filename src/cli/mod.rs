@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum, parser::ValueSource};
 pub use serve::ServeArgs;
 use tracing_subscriber::EnvFilter;
 
@@ -102,9 +102,24 @@ fn command() -> clap::Command {
         .mut_subcommands(|command| command.mut_args(with_variable))
 }
 
+/// A variable that was set for `check` must not divert an import from the store named beside it.
+fn refuse_a_hidden_server(flags: &clap::ArgMatches) {
+    let source = |name: &str| flags.ids().any(|id| id == name).then(|| flags.value_source(name))?;
+    let names_a_store = ["store", "data_dir"]
+        .into_iter()
+        .any(|name| source(name) == Some(ValueSource::CommandLine));
+    if names_a_store && source("server") == Some(ValueSource::EnvVariable) {
+        let message =
+            "BLOCKSIEVE_SERVER is set, and would be used in place of that store; unset it\n";
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
+    }
+}
+
 /// Runs the `blocksieve` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = <Cli as clap::FromArgMatches>::from_arg_matches(&command().get_matches())
+    let matches = command().get_matches();
+    matches.subcommand().inspect(|(_, flags)| refuse_a_hidden_server(flags));
+    let cli = <Cli as clap::FromArgMatches>::from_arg_matches(&matches)
         .unwrap_or_else(|error| error.exit());
     match start(cli) {
         Ok(code) => code,

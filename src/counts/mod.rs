@@ -5,12 +5,12 @@ mod window;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, RwLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{RwLock, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use window::Window;
 
@@ -44,9 +44,9 @@ impl Keys {
 
 pub struct Counts {
     keys: Keys,
-    /// `None` until the first count is done.
-    filter: RwLock<Option<QuotientFilter>>,
-    mark: watch::Sender<Mark>,
+    filter: RwLock<QuotientFilter>,
+    /// The last entry counted; `None` until the first count is done.
+    mark: watch::Sender<Option<Mark>>,
     recounts: mpsc::Sender<oneshot::Sender<()>>,
 }
 
@@ -64,7 +64,7 @@ impl Counts {
         let keys = Keys(store.identity().hash_seed);
         let counts = Arc::new(Self {
             keys,
-            filter: RwLock::default(),
+            filter: QuotientFilter::new(FINGERPRINT_BITS).into(),
             mark: watch::Sender::default(),
             recounts: sender,
         });
@@ -76,18 +76,13 @@ impl Counts {
 
     /// The accounts that `did` blocks and is blocked by, as of about `position`.
     pub async fn of(&self, did: &str, position: Position) -> Option<(u64, u64)> {
-        let _ = tokio::time::timeout(PATIENCE, async {
-            self.mark
-                .subscribe()
-                .wait_for(|mark| mark.position >= position && self.is_ready())
-                .await
-                .is_ok()
-        })
-        .await;
-        let (filter, did) = (self.filter.read().ok()?, did.as_bytes());
-        filter.as_ref().map(|filter| {
-            (filter.count(self.keys.blocking(did)), filter.count(self.keys.blocked_by(did)))
-        })
+        let mut marks = self.mark.subscribe();
+        let has_reached = |mark: &Option<Mark>| mark.is_some_and(|mark| mark.position >= position);
+        let _ = tokio::time::timeout(PATIENCE, async { marks.wait_for(has_reached).await.is_ok() })
+            .await;
+        (*marks.borrow())?;
+        let (filter, did) = (self.filter.read().await, did.as_bytes());
+        Some((filter.count(self.keys.blocking(did)), filter.count(self.keys.blocked_by(did))))
     }
 
     /// Counts the store's rows afresh. False if that failed, and will be tried again.
@@ -97,13 +92,10 @@ impl Counts {
         outcome.await.is_ok()
     }
 
-    fn is_ready(&self) -> bool {
-        self.filter.read().is_ok_and(|filter| filter.is_some())
-    }
-
-    fn replace(&self, filter: QuotientFilter, mark: Mark) {
-        *self.filter.write().expect("an update panicked") = Some(filter);
-        self.mark.send_replace(mark);
+    async fn replace(&self, filter: QuotientFilter, mark: Mark) {
+        let mut held = self.filter.write().await;
+        *held = filter;
+        self.mark.send_replace(Some(mark));
     }
 }
 
@@ -127,36 +119,38 @@ impl Counter {
     }
 
     async fn keep_up(&mut self, mut head: watch::Receiver<Position>) -> Result<()> {
-        let (mut is_lost, mut asker, mut saved) =
-            (!self.counts.is_ready(), None::<oneshot::Sender<()>>, Instant::now());
+        let (mut is_lost, mut asker, mut saved) = (false, None, Instant::now());
         loop {
             head.mark_unchanged();
-            let outcome = if is_lost { self.recount().await } else { self.follow().await };
+            asker = asker.or_else(|| self.recounts.try_recv().ok());
+            let from = (*self.counts.mark.borrow()).filter(|_| !is_lost && asker.is_none());
+            let outcome = match from {
+                Some(mark) => self.follow(mark).await,
+                None => self.recount().await,
+            };
+            // Dropping it unanswered tells the asker of a failure.
+            let asked = asker.take();
             match outcome {
                 Ok(true) => {
-                    if std::mem::take(&mut is_lost) || saved.elapsed() > SAVE_INTERVAL {
+                    is_lost = false;
+                    if from.is_none() || saved.elapsed() > SAVE_INTERVAL {
                         self.save().await;
                         saved = Instant::now();
                     }
-                    asker.take().map(|asker| asker.send(()));
+                    asked.map(|asker| asker.send(()));
                     tokio::select! {
                         changed = head.changed() => changed?,
-                        Some(asking) = self.recounts.recv() => (is_lost, asker) = (true, Some(asking)),
+                        asking = self.recounts.recv() => asker = asking,
                     }
                 }
-                // Too much is being written to keep up with; count once it is over.
-                Ok(false) => {
-                    tokio::time::sleep(if std::mem::replace(&mut is_lost, true) {
-                        RETRY
-                    } else {
-                        Duration::ZERO
-                    })
-                    .await;
-                    asker = None;
-                }
-                Err(error) => {
-                    tracing::warn!("the counts are falling behind: {error:#}");
-                    asker = None;
+                Ok(false) if from.is_some() => is_lost = true,
+                failure => {
+                    let cause = failure.map_or_else(
+                        |error| format!("{error:#}"),
+                        |_| "too much is being written".into(),
+                    );
+                    tracing::warn!("the counts are falling behind: {cause}");
+                    drop(asked);
                     tokio::time::sleep(RETRY).await;
                 }
             }
@@ -164,24 +158,32 @@ impl Counter {
     }
 
     /// False if the log no longer leads here from the counts, or is too far ahead.
-    async fn follow(&self) -> Result<bool> {
-        let mark = *self.counts.mark.borrow();
+    async fn follow(&self, mark: Mark) -> Result<bool> {
         let Some(window) = Window::read(&self.store, mark).await? else { return Ok(false) };
-        if let Some(filter) = &mut *self.counts.filter.write().expect("an update panicked") {
-            for pair in &window.pairs {
-                pair.correct(filter, self.counts.keys, pair.held_before);
-            }
+        let mut filter = self.counts.filter.write().await;
+        if !window.pairs.is_empty() {
+            // The filter may have to grow, which takes seconds when it is large.
+            tokio::task::block_in_place(|| {
+                window
+                    .pairs
+                    .iter()
+                    .for_each(|pair| pair.correct(&mut filter, self.counts.keys, pair.held_before));
+            });
         }
-        self.counts.mark.send_replace(window.end);
+        self.counts.mark.send_replace(Some(window.end));
         Ok(true)
     }
 
+    /// False if too much was written meanwhile.
     async fn recount(&self) -> Result<bool> {
         let folder = self.path.parent().unwrap_or(&self.path).to_owned();
-        // A task of its own, so that the filter is filled off this one's thread of control.
-        let counting = tokio::spawn(recount::recount(self.store.clone(), self.counts.keys, folder));
-        let counted = tokio_util::task::AbortOnDropHandle::new(counting).await??;
-        Ok(counted.map(|(filter, mark)| self.counts.replace(filter, mark)).is_some())
+        let Some((filter, mark)) =
+            recount::recount(self.store.clone(), self.counts.keys, folder).await?
+        else {
+            return Ok(false);
+        };
+        self.counts.replace(filter, mark).await;
+        Ok(true)
     }
 
     async fn load(&self) -> Result<()> {
@@ -191,18 +193,19 @@ impl Counter {
         };
         let (identity, mark, filter) = tokio::task::spawn_blocking(read).await??;
         anyhow::ensure!(identity == self.store.identity(), "they are from another store");
-        self.counts.replace(filter, mark);
+        self.counts.replace(filter, mark).await;
         Ok(())
     }
 
     async fn save(&self) {
         let (counts, path, identity) =
             (self.counts.clone(), self.path.clone(), self.store.identity());
-        let write = move || match &*counts.filter.read().expect("an update panicked") {
-            Some(filter) => {
-                FORMAT.save(&path, |out| out.value(&(identity, *counts.mark.borrow(), filter)), &[])
-            }
-            None => Ok(()),
+        let write = move || {
+            let filter = counts.filter.blocking_read();
+            let mark = *counts.mark.borrow();
+            mark.map_or(Ok(()), |mark| {
+                FORMAT.save(&path, |out| out.value(&(identity, mark, &*filter)), &[])
+            })
         };
         if let Ok(Err(error)) = tokio::task::spawn_blocking(write).await {
             tracing::error!("could not save the counts: {error:#}");

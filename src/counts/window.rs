@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::Keys;
 use crate::{
     filter::quotient::QuotientFilter,
-    graph::{Change, Edge, EdgeKind},
+    graph::{Change, Edge, EdgeKind, Link},
     log::{Following, Log},
     store::{Entry, Mark, Result, Store},
 };
@@ -61,7 +61,7 @@ impl Window {
             return Ok(None);
         }
 
-        let to_pair = |(edge, links): (Edge, Vec<crate::graph::Link>)| {
+        let to_pair = |(edge, links): (Edge, Vec<Link>)| {
             let mut records: HashMap<_, _> =
                 links.into_iter().map(|link| (link.rkey, (true, true))).collect();
             let later = later.pairs.get(&edge).into_iter().flatten();

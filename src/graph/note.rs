@@ -22,6 +22,11 @@ pub enum Note {
 
 impl Note {
     pub const MUTES: &str = "mutes";
+
+    /// Whether a note of this name is the progress of a stream of graph events, on any host.
+    pub fn is_of_stream(name: &str) -> bool {
+        name.starts_with("stream:")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +47,8 @@ pub struct Gap {
     pub reason: GapReason,
     /// The cursor that could not be honoured.
     pub cursor: Option<u64>,
+    /// The source's time for the last event before it.
+    pub after: Micros,
     pub noticed: Micros,
 }
 

@@ -1,6 +1,6 @@
 //! Narrows a query down to rows, stopping at the first step that rules a segment out.
 
-use std::{fs::File, path::Path};
+use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::Result;
 use roaring::RoaringBitmap;
@@ -12,6 +12,9 @@ use super::{
     shelf::Shelf,
 };
 use crate::graph::Micros;
+
+/// A missed span is known by when it was logged, and its events may have happened this much earlier.
+const LONGEST_REPLAY: Duration = Duration::from_secs(72 * 3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -70,8 +73,11 @@ pub struct Cascade<'a> {
 
 impl<'a> Cascade<'a> {
     pub fn new(shelf: &'a Shelf, filter: &'a Filter) -> Self {
-        let missed =
-            shelf.missed().into_iter().filter(|&(from, to)| filter.overlaps(from, to)).collect();
+        let missed = shelf
+            .missed()
+            .into_iter()
+            .filter(|&(from, to)| filter.overlaps(from.minus(LONGEST_REPLAY), to))
+            .collect();
         Self {
             shelf,
             filter,

@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::Result;
 pub use cascade::{Cascade, Filter, Pruned};
+use futures_util::TryStreamExt;
 pub use row::{Action, Cursor, Kind, Role, Row};
 
 pub use shelf::Shelf;
@@ -23,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     graph::Micros,
     log::{Following, Log},
-    store::{Mark, Position, Store},
+    store::{self, Mark, Position, Store, Table, scan_pages},
 };
 
 const LONGEST_UNSEALED: Duration = Duration::from_secs(3600);
@@ -50,6 +51,8 @@ pub struct Archivist {
     store: Arc<dyn Store>,
     options: HistoryOptions,
     last_seal: Instant,
+    /// Set when a missed span may have held deletions, which the store then has to supply.
+    may_lack_deletions: bool,
 }
 
 impl History {
@@ -61,8 +64,18 @@ impl History {
         let (folder, seed) = (data_dir.join("history"), store.identity().hash_seed);
         let (sender, shelf) =
             watch::channel(tokio::task::spawn_blocking(move || Shelf::open(&folder, seed)).await??);
+        let may_lack_deletions = shelf.borrow().has_unreadable_segments();
         let history = Self { shelf, queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)) };
-        Ok((history, Archivist { shelf: sender, store, options, last_seal: Instant::now() }))
+        Ok((
+            history,
+            Archivist {
+                shelf: sender,
+                store,
+                options,
+                last_seal: Instant::now(),
+                may_lack_deletions,
+            },
+        ))
     }
 
     /// Runs a query once history has reached `position`, so that a deletion is hidden at once.
@@ -103,6 +116,9 @@ impl Archivist {
         while !stop.is_cancelled() {
             head.mark_unchanged();
             let step = async {
+                if self.may_lack_deletions {
+                    self.recover_deletions().await?;
+                }
                 let has_more = self.follow().await?;
                 if self.last_seal.elapsed() >= interval {
                     self.seal().await?;
@@ -155,6 +171,7 @@ impl Archivist {
                     shelf.stretch.missed.push((place.written, until));
                     shelf.stretch.end.mark = mark;
                 });
+                self.may_lack_deletions = place != Default::default();
                 return Ok(true);
             }
         };
@@ -165,6 +182,28 @@ impl Archivist {
         }
         self.seal_if_full().await?;
         Ok(true)
+    }
+
+    async fn recover_deletions(&mut self) -> Result<()> {
+        let oldest = Micros::now().minus(self.options.retention);
+        for range in 0..self.store.ranges(Table::Accounts) {
+            let mut pages = std::pin::pin!(scan_pages(|resume| self.store.scan(
+                Table::Accounts,
+                range,
+                resume
+            )));
+            while let Some(rows) = pages.try_next().await? {
+                for row in rows {
+                    if let store::Row::Account(did, account) = row
+                        && account.erased_before > oldest.max(Micros::default())
+                    {
+                        self.shelf.send_modify(|shelf| shelf.hide(&did, account.erased_before));
+                    }
+                }
+            }
+        }
+        self.may_lack_deletions = false;
+        Ok(())
     }
 
     async fn seal_if_full(&mut self) -> Result<()> {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     checked_file::{OtherVersion, remove_partial_files},
-    graph::{Change, Micros},
+    graph::{Change, Did, Micros, Note},
     store::Entry,
 };
 
@@ -92,15 +92,34 @@ impl Shelf {
             }
         }
         for change in &entry.changes {
-            if let Change::Account { did, account } = change
-                && account.erased_before > Micros::default()
-            {
-                let actor = Role::Actor.hash(did, self.seed);
-                self.stretch.deletions.push((actor, account.erased_before));
-                Arc::make_mut(&mut self.deleted).insert(actor, account.erased_before);
+            match change {
+                Change::Account { did, account } if account.erased_before > Micros::default() => {
+                    self.hide(did, account.erased_before)
+                }
+                Change::Note { name, note: Note::Source(progress) } if Note::is_of_stream(name) => {
+                    // Each note repeats the earlier gaps.
+                    for span in progress.gaps.iter().map(|gap| (gap.after, gap.noticed)) {
+                        if !self.stretches().any(|stretch| stretch.missed.contains(&span)) {
+                            self.stretch.missed.push(span);
+                        }
+                    }
+                }
+                _ => {}
             }
         }
         self.stretch.end = Place { mark: entry.mark, written: entry.written };
+    }
+
+    /// Hides what an account did up to its deletion.
+    pub fn hide(&mut self, did: &Did, deleted: Micros) {
+        let actor = Role::Actor.hash(did, self.seed);
+        if Arc::make_mut(&mut self.deleted).insert(actor, deleted) != Some(deleted) {
+            self.stretch.deletions.push((actor, deleted));
+        }
+    }
+
+    pub fn has_unreadable_segments(&self) -> bool {
+        !self.unreadable.is_empty()
     }
 
     pub fn tail_rows(&self) -> usize {
@@ -148,7 +167,7 @@ impl Shelf {
         Ok(())
     }
 
-    /// Spans, by the log's clock, whose changes this instance does not have.
+    /// Spans whose changes this instance does not have.
     pub fn missed(&self) -> Vec<(Micros, Micros)> {
         let stretches: Vec<_> = self.stretches().collect();
         let holes = stretches.windows(2).filter(|pair| pair[0].end != pair[1].start);

@@ -8,6 +8,8 @@ use super::{cascade::Cascade, row::Role, segment::Projected};
 use crate::graph::Micros;
 
 const MAX_BUCKETS: usize = 10_000;
+/// About 140 MB of tallies.
+const MAX_SUBJECTS: usize = 3_500_000;
 
 /// Adds and removes.
 pub type Tally = [u64; 2];
@@ -20,11 +22,13 @@ pub struct Summary {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the changes span more than 10,000 buckets; use longer ones, or give from and to")]
-pub struct TooManyBuckets;
+#[error(
+    "a summary takes at most 10,000 buckets and 3.5 million subjects; use longer buckets, or give from and to"
+)]
+pub struct TooBroad;
 
 impl Cascade<'_> {
-    pub fn summary(&mut self, bucket: Duration, top: usize) -> Result<Summary, TooManyBuckets> {
+    pub fn summary(&mut self, bucket: Duration, top: usize) -> Result<Summary, TooBroad> {
         let (shelf, width) = (self.shelf, Micros::default().plus(bucket).0.max(1));
         let mut buckets = HashMap::<i64, Tally>::default();
         // With a segment that can spell the subject out, or else the tail.
@@ -33,7 +37,11 @@ impl Cascade<'_> {
             buckets.entry(row.time.0.div_euclid(width)).or_default()[row.action as usize] += 1;
             subjects.entry(row.subject).or_insert((Tally::default(), segment)).0
                 [row.action as usize] += 1;
-            if buckets.len() > MAX_BUCKETS { Err(TooManyBuckets) } else { Ok(()) }
+            if buckets.len() > MAX_BUCKETS || subjects.len() > MAX_SUBJECTS {
+                Err(TooBroad)
+            } else {
+                Ok(())
+            }
         };
         for (segment, number) in shelf.segments.iter().zip(0..) {
             self.narrow(segment, 0, usize::MAX)

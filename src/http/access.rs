@@ -18,10 +18,13 @@ pub enum Scope {
     /// Who blocks an account, and history: these can be used to target people.
     Investigate,
     Admin,
+    /// Only what every token may read: status and metrics.
+    Metrics,
 }
 
 impl Scope {
-    const ALL: [Self; 5] = [Self::Check, Self::Mutes, Self::Write, Self::Investigate, Self::Admin];
+    const ALL: [Self; 6] =
+        [Self::Check, Self::Mutes, Self::Write, Self::Investigate, Self::Admin, Self::Metrics];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -30,6 +33,7 @@ impl Scope {
             Self::Write => "write",
             Self::Investigate => "investigate",
             Self::Admin => "admin",
+            Self::Metrics => "metrics",
         }
     }
 }
@@ -97,7 +101,10 @@ fn parse_entry(entry: &str) -> Result<(&str, Grants), &'static str> {
         Some(grants | 1 << scope? as u8)
     };
     let grants = scopes.split(',').try_fold(0, grant);
-    Ok((token, Grants(grants.ok_or("the scopes are check, mutes, write, investigate and admin")?)))
+    Ok((
+        token,
+        Grants(grants.ok_or("the scopes are check, mutes, write, investigate, admin and metrics")?),
+    ))
 }
 
 pub struct Access {

@@ -25,6 +25,7 @@ use crate::{
 };
 
 const MAX_ITEMS: usize = 10_000;
+const MAX_LABELS: usize = 20_000;
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// Is `subject` blocked by `by`, directly or through a list?
@@ -120,12 +121,15 @@ async fn labels_of(api: &Api, request: &CheckRequest<'_>) -> Result<Vec<(usize, 
         .filter_map(|item| Some([account_of(item)?, &**item]))
         .collect();
     let found = api.lookup.labels_on(items.as_flattened()).await?;
-    let on_item = |[did, item]: &[&str; 2]| {
-        let labels = found.get(*did).into_iter().chain(found.get(*item).filter(|_| item != did));
-        labels.flatten().map(labels::to_json).collect::<Vec<_>>()
+    let on_item = |&[did, item]: &[&str; 2]| {
+        found.get(did).into_iter().chain(found.get(item).filter(|_| item != did)).flatten()
     };
-    let labelled = items.iter().map(on_item).enumerate().filter(|(_, labels)| !labels.is_empty());
-    Ok(labelled.map(|(pair, labels)| (pair, labels.into())).collect())
+    if items.iter().flat_map(on_item).nth(MAX_LABELS).is_some() {
+        return Err(ApiError::too_large("20,000 labels in a reply; send fewer items"));
+    }
+    let labelled =
+        items.iter().map(on_item).enumerate().filter(|(_, labels)| labels.clone().next().is_some());
+    Ok(labelled.map(|(pair, labels)| (pair, labels.map(labels::to_json).collect())).collect())
 }
 
 impl<'a> CheckRequest<'a> {

@@ -135,7 +135,7 @@ impl Source {
             _ => &Progress::default(),
         };
         // What an earlier host missed is still missing after a change of hosts.
-        let is_stream = |name: &str| name.starts_with("stream:");
+        let is_stream = Note::is_of_stream;
         let is_ours = |name: &str| {
             name == health.note_name || is_stream(name) && is_stream(&health.note_name)
         };

@@ -102,12 +102,16 @@ fn read_text(input: impl Read, batch_events: usize, batches: &mpsc::Sender<Rows>
     text.by_ref().take(SNIFF_BYTES).read_to_end(&mut start)?;
     let text = BufReader::with_capacity(1 << 16, Read::chain(&start[..], text));
 
-    let mut rows = Rows::new();
+    let mut rows = Rows::with_capacity(batch_events);
     let send =
         |rows: Rows| batches.blocking_send(rows).map_err(|_| anyhow!("the import was stopped"));
     let on_row = |line, row| {
         rows.push((line, row));
-        if rows.len() < batch_events { Ok(()) } else { send(std::mem::take(&mut rows)) }
+        if rows.len() < batch_events {
+            Ok(())
+        } else {
+            send(std::mem::replace(&mut rows, Rows::with_capacity(batch_events)))
+        }
     };
     let outcome = match start.trim_ascii_start() {
         [] if start.len() < SNIFF_BYTES as usize => bail!("the file is empty"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 
 use crate::{
@@ -31,9 +31,12 @@ impl<T: Clone> Edit<T> {
     }
 }
 
+/// In order of arrival, which is also the order of their text in memory.
+type Records = indexmap::IndexMap<RecordKey, Edit<Option<Record>>, foldhash::fast::RandomState>;
+
 #[derive(Default)]
 struct Workspace {
-    records: HashMap<RecordKey, Edit<Option<Record>>>,
+    records: Records,
     accounts: HashMap<Did, Edit<Account>>,
     resyncs: BTreeMap<(Did, Rev), (Resync, bool)>,
     notes: BTreeMap<String, Note>,
@@ -72,12 +75,11 @@ async fn load_accounts(
     Ok(dids.into_iter().zip(stored.into_iter().map(Edit::of)).collect())
 }
 
-async fn load_records(
-    store: &dyn Store,
-    events: &[&Event],
-) -> Result<HashMap<RecordKey, Edit<Option<Record>>>> {
-    let (mut keys, mut records) =
-        (Vec::with_capacity(events.len()), HashMap::with_capacity(events.len()));
+async fn load_records(store: &dyn Store, events: &[&Event]) -> Result<Records> {
+    let (mut keys, mut records) = (
+        Vec::with_capacity(events.len()),
+        Records::with_capacity_and_hasher(events.len(), Default::default()),
+    );
     for event in events {
         match event {
             Event::Record { key, .. } => keys.push(key.clone()),

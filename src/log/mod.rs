@@ -42,13 +42,14 @@ impl Log {
     /// Cuts changes into entries of bounded size, keeping their order.
     pub fn pieces(&self, changes: Vec<Change>) -> Vec<Vec<Change>> {
         let mut pieces: Vec<Vec<Change>> = Vec::new();
-        let mut room = 0;
+        let (count, mut room) = (changes.len(), 0);
         for change in changes {
             let size =
                 postcard::serialize_with_flavor(&change, postcard::ser_flavors::Size::default())
                     .expect("a change always serializes");
             if size > room {
-                pieces.push(Vec::new());
+                // Usually the first piece takes them all.
+                pieces.push(Vec::with_capacity(if pieces.is_empty() { count } else { 0 }));
                 room = self.store.appetite().entry_bytes - ENTRY_HEADER_BYTES;
             }
             room = room.saturating_sub(size);

@@ -87,8 +87,10 @@ impl Lookup {
                             .await?
                     }
                 };
-                has_more = !is_exact && page.len() == READ_LABELS;
+                let is_full = !is_exact && page.len() == READ_LABELS;
                 page.retain(|label| label.key() > after);
+                // A made-up cursor may sort differently here and in the store, and must not loop.
+                has_more = is_full && !page.is_empty();
                 for label in page {
                     let is_wanted = label.is_in_force(now)
                         && (sources.is_empty() || sources.contains(&label.src));

@@ -58,7 +58,7 @@ impl Resume {
             sources.clone().find(|source| *source.0 == name).map(|source| source.1.clone());
         let progress = progress.unwrap_or_default();
         let other_host = sources
-            .filter(|source| name.starts_with("stream:") && source.0.starts_with("stream:"))
+            .filter(|source| Note::is_of_stream(&name) && Note::is_of_stream(source.0))
             .filter(|source| source.1.cursor.is_some())
             .max_by_key(|source| source.1.updated)
             .filter(|latest| *latest.0 != name)
@@ -216,7 +216,7 @@ impl Resume {
             "events may have been missed: {}; {GAP_REMEDY}",
             reason.cause()
         );
-        gaps.push(Gap { reason, cursor, noticed: Micros::now() });
+        gaps.push(Gap { reason, cursor, after: self.progress.time, noticed: Micros::now() });
         gaps.drain(..gaps.len().saturating_sub(KEPT_GAPS));
         self.is_unsaved = true;
     }

@@ -51,7 +51,9 @@ impl Entry {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT_VERSION]).expect("an entry always serializes")
+        let mut bytes = Vec::with_capacity(64 + 128 * self.changes.len());
+        bytes.push(FORMAT_VERSION);
+        postcard::to_extend(self, bytes).expect("an entry always serializes")
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {

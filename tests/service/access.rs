@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const SCOPES: [&str; 5] = ["check", "mutes", "write", "investigate", "admin"];
+const SCOPES: [&str; 6] = ["check", "mutes", "write", "investigate", "admin", "metrics"];
 
 fn token(scopes: &str) -> String {
     format!("secret-token-for-{}", scopes.replace(',', "-"))

@@ -93,7 +93,10 @@ async fn start_up_errors_name_the_cause_and_the_remedy() {
     let any_port = ["--listen", "127.0.0.1:0"];
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let unreachable = Site::on(Some(format!("scylla://{closed}/keyspace")));
+    let mut diverted = other.command("import", &["-"]);
+    diverted.env("BLOCKSIEVE_SERVER", &instance.url);
     for (command, expected) in [
+        (diverted, "BLOCKSIEVE_SERVER is set"),
         (
             other.command("serve", &["--listen", instance.url.trim_start_matches("http://")]),
             "pick another with --listen",

@@ -131,6 +131,7 @@ async fn a_span_that_was_trimmed_from_the_log_meanwhile_is_reported() {
     let site = Site::embedded().await;
     six_blocks_in_two_segments(&site).await;
     let before = now();
+    assert!(site.import(as_lines([account("a", "deleted")]), &[]).await.0);
     for subject in ["lost", "kept"] {
         assert!(site.import(as_lines([block("b", subject, subject, 1)]), &[]).await.0);
     }
@@ -139,7 +140,7 @@ async fn a_span_that_was_trimmed_from_the_log_meanwhile_is_reported() {
         .await
         .unwrap();
     let instance = site.serve(&FLAGS).await;
-    assert_eq!(changes(&instance, "actor=did:web:b").await, ["add block b kept"]);
+    assert_eq!(changes(&instance, "").await, ["add block b kept"]);
     assert_eq!(
         instance.get(&format!("/v1/history?from={before}")).await["missed"]
             .as_array()
@@ -148,6 +149,19 @@ async fn a_span_that_was_trimmed_from_the_log_meanwhile_is_reported() {
         1
     );
     assert_eq!(instance.get("/v1/history?to=2020-01-01T00:00:00Z").await["missed"], json!([]));
+}
+
+#[tokio::test]
+async fn a_gap_in_the_stream_is_reported() {
+    let site = Site::embedded().await;
+    let stream = Replay::new(V1).await;
+    let instance = site
+        .serve(&[&FLAGS[..], &["--stream", &stream.url, "--cursor", "1000000000000000"]].concat())
+        .await;
+    for number in 0..5 {
+        instance.reached(stream.extend([block("a", "b", &number.to_string(), 1)])).await;
+    }
+    assert_eq!(instance.get("/v1/history").await["missed"].as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]

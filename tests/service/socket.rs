@@ -108,3 +108,64 @@ async fn speaks_tls_to_a_host_that_it_trusts_and_no_other() {
     instance.reached(connection.send_v1(block("a", "b", "r1", 1)).await).await;
     assert_eq!(instance.flags("a", "b").await, "blocking");
 }
+
+/// In process, with a sink that waits for the test, since no store can be held up for that long
+/// without losing the lease.
+#[tokio::test(flavor = "multi_thread")]
+async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
+    use blocksieve::unstable::{
+        graph::{Event, Micros, Notes, Repair},
+        source::{Endpoint, Resume, Sink, socket::Consumer},
+    };
+
+    struct Stuck(tokio::sync::Mutex<usize>);
+
+    #[async_trait::async_trait]
+    impl Sink for Stuck {
+        async fn commit(&self, events: Vec<Event>) -> anyhow::Result<()> {
+            *self.0.lock().await +=
+                events.iter().filter(|event| matches!(event, Event::Record { .. })).count();
+            Ok(())
+        }
+
+        async fn notes(&self) -> anyhow::Result<Notes> {
+            unreachable!()
+        }
+
+        async fn settle(&self, _: Repair, _: Micros) -> anyhow::Result<()> {
+            unreachable!()
+        }
+    }
+
+    let (host, sink) = (Host::new(V2).await, Arc::new(Stuck(0.into())));
+    let endpoint: Endpoint = host.url.parse().unwrap();
+    let resume = Resume::new(&endpoint, &Notes::new(), None);
+    let stuck = sink.0.lock().await;
+    tokio::spawn(
+        Consumer::new(
+            endpoint,
+            resume,
+            sink.clone(),
+            Arc::default(),
+            std::time::Duration::from_secs(600),
+        )
+        .run(),
+    );
+
+    let mut connection = host.accept().await;
+    for seq in 1..=4 * sink.batch_events() as u64 {
+        connection
+            .socket
+            .feed(as_v2(&block("a", "b", "r1", seq), seq).to_string().into())
+            .await
+            .unwrap();
+    }
+    connection.send(Message::Ping("there?".into())).await;
+    assert_eq!(connection.socket.next().await.unwrap().unwrap(), Message::Pong("there?".into()));
+
+    // It kept no more than two batches, and asks again from exactly their end.
+    drop(stuck);
+    let cursor = host.accept().await.cursor().unwrap() as usize;
+    assert_eq!(*sink.0.lock().await, cursor);
+    assert!(cursor <= 2 * sink.batch_events());
+}

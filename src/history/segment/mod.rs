@@ -34,7 +34,7 @@ pub struct Stretch {
     /// Just before its first entry, and at its last.
     pub start: Place,
     pub end: Place,
-    /// Times within it at which the log had moved on without us.
+    /// Spans in which the stream had a gap, or the log moved on without us.
     pub missed: Vec<(Micros, Micros)>,
     /// Accounts deleted within it, by hash, and when. Kept here so that they outlive the rows that
     /// they hide, which are all in this segment or earlier ones.

@@ -15,7 +15,7 @@ use std::{
 use async_trait::async_trait;
 use fjall::Iter;
 use serde::de::DeserializeOwned;
-use tables::Tables;
+use tables::{Tables, both};
 
 use super::{
     Appetite, Direction, EdgeHasher, Entry, Head, Identity, Lease, Page, Position, Result, Resume,
@@ -103,13 +103,23 @@ impl Embedded {
             return Ok(Vec::new());
         }
         self.read(keys.len(), move |tables| {
-            let mut found = vec![None; keys.len()];
-            let mut keys: Vec<_> = keys.into_iter().zip(0..).collect();
-            keys.sort_unstable();
-            for (key, index) in keys {
-                found[index] =
-                    tables.table(table).get(key)?.map(|value| keys::decode(&value)).transpose()?;
-            }
+            let get = |keys: &[Vec<u8>]| {
+                let mut found = vec![None; keys.len()];
+                let mut keys: Vec<_> = keys.iter().zip(0..).collect();
+                keys.sort_unstable();
+                for (key, index) in keys {
+                    found[index] = tables
+                        .table(table)
+                        .get(key)?
+                        .map(|value| keys::decode(&value))
+                        .transpose()?;
+                }
+                Result::Ok(found)
+            };
+            let (first, second) = keys.split_at(keys.len() / 2);
+            let (first, second) = both(keys.len(), || get(first), || get(second));
+            let mut found = first?;
+            found.extend(second?);
             Ok(found)
         })
         .await

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fjall::{
-    Database, Keyspace, KeyspaceCreateOptions, PersistMode,
+    Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode,
     compaction::Leveled,
     config::{FilterPolicy, PartitioningPolicy},
 };
@@ -68,6 +68,29 @@ impl From<fjall::Error> for StoreError {
             error => format!("the embedded store failed: {error:?}; check the disk, then restart"),
         })
     }
+}
+
+/// Does two things, on two threads if they are about enough rows to repay starting one.
+pub fn both<A, B: Send>(
+    rows: usize,
+    first: impl FnOnce() -> A,
+    second: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    if rows < 1000 {
+        return (first(), second());
+    }
+    std::thread::scope(|scope| {
+        let second = scope.spawn(second);
+        (first(), second.join().expect("a helping thread panicked"))
+    })
+}
+
+/// In key order, each insert finds the path to its place still in the processor's cache.
+fn sorted(mut rows: Vec<RowWrite>) -> Vec<RowWrite> {
+    rows.sort_unstable_by(|a, b| {
+        std::ptr::from_ref(a.0).cmp(&std::ptr::from_ref(b.0)).then_with(|| a.1.cmp(&b.1))
+    });
+    rows
 }
 
 impl Tables {
@@ -145,19 +168,21 @@ impl Tables {
             return Ok(false);
         }
         let next = Head { mark: entry.mark, written: entry.written, start: head.start };
-        let mut rows = self.rows_of(&entry.changes);
-        // In key order, each insert finds the path to its place still in the processor's cache.
-        rows.sort_unstable_by(|a, b| {
-            std::ptr::from_ref(a.0).cmp(&std::ptr::from_ref(b.0)).then_with(|| a.1.cmp(&b.1))
-        });
-        let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
-        for (table, key, value) in rows {
+        let changes = &entry.changes;
+        let ((rows, encoded), links) = both(
+            changes.len(),
+            || (sorted(self.rows_of(changes)), entry.encode()),
+            || sorted(self.links_of(changes)),
+        );
+        let batch =
+            OwnedWriteBatch::with_capacity(self.database.clone(), rows.len() + links.len() + 2);
+        let mut batch = batch.durability(Some(PersistMode::SyncData));
+        for (table, key, value) in rows.into_iter().chain(links) {
             match value {
                 Some(value) => batch.insert(table, key, value),
                 None => batch.remove(table, key),
             }
         }
-        let encoded = entry.encode();
         self.journaled_bytes.fetch_add(4 * encoded.len() as u64, Relaxed);
         batch.insert(&self.log, entry.mark.position.to_be_bytes(), encoded);
         batch.insert(&self.meta, "head", keys::encode(&next));
@@ -167,7 +192,7 @@ impl Tables {
     }
 
     fn rows_of(&self, changes: &[Change]) -> Vec<RowWrite<'_>> {
-        let mut rows = Vec::with_capacity(changes.len() * 3);
+        let mut rows = Vec::with_capacity(changes.len());
         for change in changes {
             rows.push(match change {
                 Change::Record { key, new, .. } => {
@@ -187,6 +212,13 @@ impl Tables {
                     (&self.notes, name.clone().into(), Some(keys::encode(note)))
                 }
             });
+        }
+        rows
+    }
+
+    fn links_of(&self, changes: &[Change]) -> Vec<RowWrite<'_>> {
+        let mut rows = Vec::with_capacity(2 * changes.len());
+        for change in changes {
             let mut index = |link: Link, value: Option<Vec<u8>>| {
                 if link.edge.kind == EdgeKind::Block {
                     rows.push((
