@@ -5,7 +5,7 @@ use serde_json::json;
 use utoipa::OpenApi;
 
 use super::{
-    Reply, admin, check,
+    Api, Reply, admin, check,
     error::ApiError,
     explain, history, labels, listings, metrics, mutes, page,
     routes::{Needs, ROUTES},
@@ -45,7 +45,7 @@ struct Document;
 
 /// This document.
 #[utoipa::path(get, path = "/openapi.json", responses((status = 200, body = Object)))]
-pub fn document() -> Reply {
+pub fn document(api: &Api) -> Reply {
     let mut document = json!(Document::openapi());
     document["info"] = json!({"title": "blocksieve", "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION")});
     document["components"]["securitySchemes"] =
@@ -57,7 +57,8 @@ pub fn document() -> Reply {
         operation["responses"]["4XX"] = json!({"description": "Refused: the message names the field, scope or limit", "content": error});
         operation["responses"]["503"] = json!({"description": "No answer can be given now. Never read this as a no", "content": error});
         match route.needs {
-            Needs::Nothing => {}
+            _ if api.access.is_open() => {}
+ Needs::Nothing => {}
             Needs::AnyToken => operation["security"] = json!([{"token": []}]),
             Needs::OneOf(scopes) => {
                 operation["security"] =

@@ -129,7 +129,7 @@ async fn call(api: &Api, route: &Route, request: Request) -> Reply {
         Handler::History => Box::pin(history::changes(api, &request)).await,
         Handler::Summary => Box::pin(history::summary(api, &request)).await,
         Handler::Page => page::page(),
-        Handler::OpenApi => openapi::document(),
+        Handler::OpenApi => openapi::document(api),
         Handler::Status => status::status(api),
         Handler::Metrics => metrics::metrics(api),
         Handler::Health => status::health(),

@@ -46,10 +46,11 @@ async fn bad_events_are_counted_and_skipped() {
     connection.send(" ".repeat(6 << 20)).await;
     connection.send_v1(put("a", "block", "r2", 1, json!({"subject": "handle.test"}))).await;
     connection.send_v1(block("a", "c", "bad key", 1)).await;
+connection.send_v1(json!({"did": did("a"), "kind": "Commit"})).await;
     let cursor = connection.send_v1(block("a", "d", "r3", 1)).await;
 
     let status = instance.reached(cursor).await;
-    assert_eq!([&status["sources"][0]["rejected"], &status["sources"][0]["gaps"]], [6, 0]);
+    assert_eq!([&status["sources"][0]["rejected"], &status["sources"][0]["gaps"]], [7, 0]);
     for (other, expected) in [("b", "blocking"), ("c", ""), ("d", "blocking")] {
         assert_eq!(instance.flags("a", other).await, expected);
     }

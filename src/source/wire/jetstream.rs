@@ -48,7 +48,8 @@ pub fn decode_v1(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
     out.add(match &*kind {
         "commit" => commit.context("no commit").and_then(|commit| commit.event(&did, seen)),
         "account" => account.context("no account").and_then(|account| account.event(&did, seen)),
-        _ => Ok(None),
+        "identity" => Ok(None),
+        other => Err(anyhow::anyhow!("unknown kind {other:.100?}")),
     });
     Ok(Envelope { cursor: time.and(Some(time_us)), time, ..Envelope::default() })
 }
