@@ -122,9 +122,11 @@ impl Access {
     }
 
     pub fn is_open(&self) -> bool {
- self.tokens.is_empty() }
+        self.tokens.is_empty()
+    }
 
- pub fn grants(&self, headers: &HeaderMap) -> Result<Grants, ApiError> { if self.is_open() {
+    pub fn grants(&self, headers: &HeaderMap) -> Result<Grants, ApiError> {
+        if self.is_open() {
             return require_local_caller(headers).map(|()| Grants(u8::MAX));
         }
         let value = headers.get(header::AUTHORIZATION).map_or(&b""[..], |value| value.as_bytes());

@@ -58,7 +58,7 @@ pub fn document(api: &Api) -> Reply {
         operation["responses"]["503"] = json!({"description": "No answer can be given now. Never read this as a no", "content": error});
         match route.needs {
             _ if api.access.is_open() => {}
- Needs::Nothing => {}
+            Needs::Nothing => {}
             Needs::AnyToken => operation["security"] = json!([{"token": []}]),
             Needs::OneOf(scopes) => {
                 operation["security"] =

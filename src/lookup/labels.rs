@@ -24,7 +24,10 @@ impl std::str::FromStr for Pattern {
         if text.contains('*') {
             return Err("a * may only come last");
         }
-        if pattern.is_empty() || text.len() > 8192 || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if pattern.is_empty()
+            || text.len() > 8192
+            || !text.bytes().all(|byte| byte.is_ascii_graphic())
+        {
             return Err("not the start of a DID or an AT-URI");
         }
         Ok(Self { text: text.into(), is_exact: text.len() == pattern.len() })

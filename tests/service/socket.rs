@@ -46,7 +46,7 @@ async fn bad_events_are_counted_and_skipped() {
     connection.send(" ".repeat(6 << 20)).await;
     connection.send_v1(put("a", "block", "r2", 1, json!({"subject": "handle.test"}))).await;
     connection.send_v1(block("a", "c", "bad key", 1)).await;
-connection.send_v1(json!({"did": did("a"), "kind": "Commit"})).await;
+    connection.send_v1(json!({"did": did("a"), "kind": "Commit"})).await;
     let cursor = connection.send_v1(block("a", "d", "r3", 1)).await;
 
     let status = instance.reached(cursor).await;
