@@ -24,7 +24,8 @@ use crate::{
     chaos::crash_point,
     filter::{OneHashFilter, ribbon::RibbonBuilder, spill::Spill},
     graph::Status,
-    store::{EdgeHasher, Row, Store, Table, scan_pages},
+    log::Log,
+    store::{EdgeHasher, Row, Store, Table, persistently, scan_pages},
 };
 
 /// Below this, sealing would save less than a megabyte.
@@ -51,6 +52,8 @@ pub struct Build {
     pub store: Arc<dyn Store>,
     pub options: GateOptions,
     pub progress: Arc<ScanProgress>,
+    /// The store may have lost its latest rows in a crash, and the writer may not have redone them yet.
+    pub redo_first: bool,
     /// Seal however small the graph is.
     pub force_seal: bool,
     /// A trusted gate is serving meanwhile, and its lookups come first.
@@ -83,6 +86,10 @@ impl Build {
     }
 
     async fn scan(self: Arc<Self>) -> Result<Found> {
+        if self.redo_first {
+            let log = Log::new(self.store.clone());
+            persistently(|| log.redo()).await?;
+        }
         let tables = [Table::ListLinks, Table::Accounts, Table::Edges]
             .into_iter()
             .chain(self.options.labels.then_some(Table::Labels));

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     graph::Change,
-    log::{Following, Log},
+    log::{Following, Log, UNSYNCED_SPAN},
     store::{Entry, Head, Mark, Store, StoreError},
 };
 
@@ -59,6 +59,9 @@ pub struct Keeper {
     saved: (Mark, Instant),
     /// Whether the last attempt to reach the store failed, so that an outage is logged once.
     is_cut_off: bool,
+    /// Whether the store may have crashed since the last scan began.
+    may_lack_rows: bool,
+    scan_began: Instant,
 }
 
 impl Keeper {
@@ -107,6 +110,8 @@ impl Keeper {
             saving: None,
             saved: (mark, born),
             is_cut_off: false,
+            may_lack_rows: true,
+            scan_began: born,
         };
         Ok((gate, keeper))
     }
@@ -157,9 +162,17 @@ impl Keeper {
     /// Fails only if the store is beyond retrying.
     async fn poll(&mut self) -> Result<(), StoreError> {
         let outcome = self.catch_up().await;
+        self.may_lack_rows |= outcome.is_err();
         match (&outcome, std::mem::replace(&mut self.is_cut_off, outcome.is_err())) {
             (Err(StoreError::Unusable(_)), _) => return outcome,
-            (Err(error), false) => tracing::warn!(%error, "cannot follow the change log"),
+            (Err(error), false) => {
+                tracing::warn!(%error, "cannot follow the change log");
+                // A crash now could take rows from before the scan began, which only it would bring.
+                if self.scan_began.elapsed() < UNSYNCED_SPAN && self.scan.take().is_some() {
+                    self.generations.abandon_scan();
+                    self.waiting_for_next.append(&mut self.waiting);
+                }
+            }
             (Ok(()), true) => tracing::info!("following the change log again"),
             _ => {}
         }
@@ -224,7 +237,7 @@ impl Keeper {
             Generations::new(Hasher { seed: self.store.identity().hash_seed }, mark, None);
         self.publish();
         self.gate.position.send_replace(mark.position);
-        self.scan = None;
+        (self.scan, self.may_lack_rows) = (None, true);
         self.waiting_for_next.append(&mut self.waiting);
         self.no_scan_before = Instant::now();
         OptionFuture::from(self.saving.take()).await;
@@ -255,6 +268,7 @@ impl Keeper {
         let build = Build {
             store: self.store.clone(),
             progress,
+            redo_first: std::mem::take(&mut self.may_lack_rows) && self.store.is_shared(),
             force_seal: is_asked_for || was_sealed,
             in_background: self.gate.view.load().is_some(),
             options,
@@ -262,7 +276,7 @@ impl Keeper {
         // Whether the base will be sealed is not known yet, so take the stricter budget.
         self.generations
             .begin_scan(Live::new(keys, build.options.rate(build.options.seal == Seal::Auto)));
-        self.scan = Some(build.start());
+        (self.scan, self.scan_began) = (Some(build.start()), Instant::now());
     }
 
     /// A scan can miss both halves of an entry that replaces one record with another. So every
@@ -295,6 +309,7 @@ impl Keeper {
             Err(error) => {
                 tracing::error!("the scan failed and will be tried again: {error:#}");
                 self.generations.abandon_scan();
+                self.may_lack_rows = true;
                 self.no_scan_before = Instant::now() + SCAN_RETRY;
                 waiting.into_iter().for_each(|waiter| _ = waiter.send(Err(format!("{error:#}"))));
             }

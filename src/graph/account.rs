@@ -71,6 +71,12 @@ impl Account {
         }
     }
 
+    /// Whether a resync brings anything: a newer repository, or the same one back from a deletion.
+    pub fn needs(&self, resync: &Resync) -> bool {
+        let is_restored = (self.floor.time()..resync.time).contains(&self.erased_before);
+        resync.rev > self.floor || resync.rev == self.floor && is_restored
+    }
+
     /// Whether one of this account's public records has outlived its deletions and resyncs.
     pub fn admits(&self, record: &Record) -> bool {
         record.rev >= self.floor && record.seen.max(Micros::default()) >= self.erased_before

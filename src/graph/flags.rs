@@ -22,6 +22,8 @@ impl Flags {
     pub const MUTES: Self = Self(0b0011_0000);
     pub const SCOPED_MUTES: Self = Self(0b1100_0000);
     pub const ALL: Self = Self(u8::MAX);
+    /// The ways of blocking, of being blocked, and of muting.
+    pub const RELATIONS: [Self; 3] = [Self(0b0101), Self(0b1010), Self(0b1111_0000)];
 
     const NAMES: [&str; 8] = [
         "blocking",

@@ -59,7 +59,7 @@ struct Settle {
     until: Micros,
 }
 
-/// Finishes the resyncs whose replacement records a backfill or an import has now supplied.
+/// Finishes the resyncs whose replacement records a backfill has now supplied.
 #[utoipa::path(post, path = "/v1/admin/settle", request_body = inline(Settle), responses((status = 200, body = Object)))]
 pub async fn settle(api: &Api, request: Request) -> Reply {
     let body = read_body(request.into_body(), 1 << 20, api.limits.client_timeout).await?;

@@ -6,7 +6,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::{
-    graph::{Body, Collection, Event, Record},
+    graph::{Body, Collection, Event, Record, Repair},
     source::file::export::{FORMAT_VERSION, Footer, Header, write_line},
     store::{Result, Row, Store, Table, scan_pages},
 };
@@ -26,10 +26,14 @@ async fn write(store: &dyn Store, pages: &mpsc::Sender<Result<Vec<u8>>>) -> Resu
     // Read first, so that the cursors lead a restored store through whatever changes meanwhile;
     // written last, so that a restore which is cut short has none.
     let notes = store.notes().await?;
-    let (mut page, mut count) = (Vec::new(), notes.len() as u64);
+    // Likewise, or one that ends meanwhile would leave neither itself nor its floor. Those of an
+    // import that was cut short are that import's to finish.
+    let mut resyncs = super::resyncs::pending(store).await?;
+    resyncs.retain(|(_, resync)| resync.repair != Repair::File);
+    let (mut page, mut count) = (Vec::new(), (resyncs.len() + notes.len()) as u64);
     write_line(&mut page, &Header { blocksieve_export: FORMAT_VERSION });
     // Accounts first: a floor sweeps the records that are there when it arrives.
-    for table in [Table::Accounts, Table::Records, Table::Resyncs, Table::Labels] {
+    for table in [Table::Accounts, Table::Records, Table::Labels] {
         for range in 0..store.ranges(table) {
             let mut scan = std::pin::pin!(scan_pages(|resume| store.scan(table, range, resume)));
             while let Some(rows) = scan.try_next().await? {
@@ -42,6 +46,9 @@ async fn write(store: &dyn Store, pages: &mpsc::Sender<Result<Vec<u8>>>) -> Resu
                 }
             }
         }
+    }
+    for (did, resync) in resyncs {
+        write_line(&mut page, &Event::Resync { did, resync });
     }
     for (name, note) in notes {
         write_line(&mut page, &Event::InitialNote { name, note });
@@ -60,8 +67,8 @@ fn to_event(row: Row) -> Option<Event> {
         }
         Row::Record(key, record) => Event::Record { key, record },
         Row::Account(did, account) => Event::Account { did, account },
-        Row::Resync(did, resync) => Event::Resync { did, resync },
+
         Row::Label(label) => Event::Label(label),
-        Row::Link(_) => return None,
+        Row::Link(_) | Row::Resync(..) => return None,
     })
 }

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::io::SyncIoBridge;
 
-use super::backfill::repos::commit_repo;
+use super::{backfill::repos::commit_repo, resyncs::SWEEPS_PER_BATCH};
 use crate::{
     graph::{Event, Repair},
     source::{
@@ -65,7 +65,7 @@ pub async fn import(
     let (batches, mut received) = mpsc::channel(1);
     let (input, batch_events) = (SyncIoBridge::new(input), sink.batch_events());
     let reading = tokio::task::spawn_blocking(move || read_text(input, batch_events, &batches));
-    let mut last_resync = None;
+    let mut resynced = Vec::new();
     while let Some(rows) = received.recv().await {
         let mut events = Vec::with_capacity(rows.len());
         for (line, row) in rows {
@@ -77,10 +77,10 @@ pub async fn import(
         }
         for event in &events {
             tally.keyless += u64::from(csv::has_derived_key(event));
-            if let Event::Resync { resync, .. } = event
+            if let Event::Resync { did, resync } = event
                 && resync.repair == Repair::File
             {
-                last_resync = last_resync.max(Some(resync.time));
+                resynced.push(Event::Resynced { did: did.clone(), resync: *resync });
             }
         }
         let count = events.len() as u64;
@@ -88,10 +88,11 @@ pub async fn import(
         tally.loaded += count;
     }
     reading.await??;
-    match last_resync {
-        Some(time) => sink.settle(Repair::File, time).await,
-        None => Ok(()),
+    // Only this file's: another import may not have loaded its replacements yet.
+    for events in resynced.chunks(SWEEPS_PER_BATCH) {
+        sink.commit(events.to_vec()).await?;
     }
+    Ok(())
 }
 
 type Rows = Vec<(u64, Result<Option<Event>>)>;

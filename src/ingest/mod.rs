@@ -7,12 +7,9 @@ mod resolve;
 pub mod resyncs;
 mod sink;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 pub use sink::LocalSink;
@@ -21,13 +18,11 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     gate::Gate,
     graph::Event,
-    log::{Log, Term},
+    log::{Appended, Log, Term},
     store::{Position, Store, StoreError},
 };
 
 const QUEUED_JOBS: usize = 256;
-/// Several times the interval at which a CQL server syncs plain writes.
-const REDO_SPAN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum IngestError {
@@ -131,9 +126,18 @@ impl Writer {
             if changes.is_empty() && self.log.finish_next(&head).await? {
                 continue;
             }
-            for piece in self.log.pieces(changes) {
-                let Some(entry) = self.log.append(&mut head, piece).await? else {
-                    continue 'resolve;
+            for mut piece in self.log.pieces(changes) {
+                let entry = loop {
+                    piece = match self.log.append(&mut head, piece).await? {
+                        Appended::Applied(entry) => break entry,
+                        Appended::Overtaken(piece) => piece,
+                    };
+                    // A bulk load that resolved again each time would never get past a live stream.
+                    let is_bulk_load = jobs.iter().all(|job| job.term.is_none());
+                    let matters = resolve::bears_on(&events);
+                    if !is_bulk_load || !self.log.pass_over(&mut head, matters).await? {
+                        continue 'resolve;
+                    }
                 };
                 if let Some(gate) = &self.gate {
                     gate.applied(entry).await;
@@ -145,7 +149,7 @@ impl Writer {
 
     async fn redo_if_needed(&self) -> Result<(), StoreError> {
         if self.store.is_shared() && self.needs_redo.swap(false, Relaxed) {
-            self.log.redo(REDO_SPAN).await.inspect_err(|_| self.needs_redo.store(true, Relaxed))?;
+            self.log.redo().await.inspect_err(|_| self.needs_redo.store(true, Relaxed))?;
         }
         Ok(())
     }

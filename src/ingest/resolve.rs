@@ -59,6 +59,26 @@ pub async fn resolve(store: &dyn Store, events: &[&Event]) -> Result<Vec<Change>
     Ok(work.into_changes())
 }
 
+/// Tells whether another writer's change may alter what these events resolve to.
+pub fn bears_on(events: &[&Event]) -> impl Fn(&Change) -> bool {
+    let owners = events.iter().map(|event| match event {
+        Event::Record { key, .. } => &*key.author,
+        Event::Account { did, .. } | Event::Resync { did, .. } | Event::Resynced { did, .. } => did,
+        Event::Mute { actor, .. } | Event::ClearMutes { actor } => actor,
+        Event::Note { name, .. } | Event::InitialNote { name, .. } => name,
+        Event::Label(label) => &label.uri,
+    });
+    let owners: HashSet<&str> = owners.collect();
+    move |change| {
+        owners.contains::<str>(match change {
+            Change::Record { key, .. } => &key.author,
+            Change::Account { did, .. } | Change::Resync { did, .. } => did,
+            Change::Note { name, .. } => name,
+            Change::Label(label) => &label.uri,
+        })
+    }
+}
+
 async fn load_accounts(
     store: &dyn Store,
     events: &[&Event],
@@ -120,7 +140,7 @@ impl Workspace {
     async fn resolve_resyncs(&mut self, store: &dyn Store, events: &[&Event]) -> Result<()> {
         for (index, event) in events.iter().enumerate() {
             match event {
-                Event::Resync { did, resync } if resync.rev > self.accounts[did].new.floor => {
+                Event::Resync { did, resync } if self.accounts[did].new.needs(resync) => {
                     let is_authors = |event: &&Event| matches!(event, Event::Record { key, .. } if key.author == *did);
                     // Where the replacements will come by themselves and nothing is there to keep
                     // in force meanwhile, there is nothing to wait for.

@@ -16,6 +16,8 @@ use crate::{
     store::{self, Row, Store, Table, scan_pages},
 };
 
+/// Few, since each may sweep many records.
+pub const SWEEPS_PER_BATCH: usize = 128;
 const INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
 
@@ -77,7 +79,7 @@ impl Repairer {
 
     async fn refetch(&self, service: &Service, did: &Did, resync: Resync) -> Result<()> {
         let account = self.store.accounts(std::slice::from_ref(did)).await?[0];
-        let is_superseded = account.floor >= resync.rev || account.erased_before >= resync.time;
+        let is_superseded = !account.needs(&resync) || account.erased_before >= resync.time;
         if !is_superseded {
             let repo = fetch_repo(service, did).await?;
             ensure!(repo.rev >= resync.rev, "the host's copy is older than the resync");

@@ -69,8 +69,7 @@ impl Sink for LocalSink {
             .into_iter()
             .filter(|(_, resync)| resync.repair == repair && resync.time <= until);
         let events: Vec<_> = due.map(|(did, resync)| Event::Resynced { did, resync }).collect();
-        // Each may sweep many records.
-        for events in events.chunks(128) {
+        for events in events.chunks(resyncs::SWEEPS_PER_BATCH) {
             self.commit(events.to_vec()).await?;
         }
         Ok(())

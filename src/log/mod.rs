@@ -20,10 +20,18 @@ use crate::{
 const ENTRY_HEADER_BYTES: usize = 64;
 /// At most 8 MiB from a CQL store.
 const ENTRIES_PER_READ: u64 = 32;
+/// Three times the interval at which a CQL server syncs plain writes.
+pub const UNSYNCED_SPAN: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Log {
     store: Arc<dyn Store>,
+}
+
+pub enum Appended {
+    Applied(Arc<Entry>),
+    /// Another entry got there first, perhaps one of ours whose append timed out.
+    Overtaken(Vec<Change>),
 }
 
 /// What a follower finds after the entry it has.
@@ -58,35 +66,49 @@ impl Log {
         pieces
     }
 
-    /// Logs and applies changes that were resolved as of `head`. `None` if another entry got there
-    /// first, perhaps one of ours whose append timed out: apply it, and resolve again.
-    pub async fn append(
-        &self,
-        head: &mut Head,
-        changes: Vec<Change>,
-    ) -> Result<Option<Arc<Entry>>> {
+    /// Logs and applies changes that were resolved as of `head`.
+    pub async fn append(&self, head: &mut Head, changes: Vec<Change>) -> Result<Appended> {
         let entry = Arc::new(Entry::after(head.mark, head.written, changes));
+        let overtaken = |entry| Appended::Overtaken(Arc::<Entry>::unwrap_or_clone(entry).changes);
         crash_point("before-append");
         if !self.store.append(&entry).await? {
             if let Some(winner) = self.store.settled_entry(entry.mark.position).await? {
                 self.store.apply(&winner).await?;
             }
-            return Ok(None);
+            return Ok(overtaken(entry));
         }
         crash_point("after-append");
         // A writer that slept through a trim has found a slot free only because it was dropped.
         if self.store.is_shared() && self.store.head().await?.start > entry.mark.position {
-            return Ok(None);
+            return Ok(overtaken(entry));
         }
         self.store.apply(&entry).await?;
         crash_point("after-apply");
         *head = Head { mark: entry.mark, written: entry.written, ..*head };
-        Ok(Some(entry))
+        Ok(Appended::Applied(entry))
     }
 
-    /// Applies the entry after `head`, if one was logged. Returns whether there was one.
+    /// Moves `head` to the log's head, unless an entry on the way has a change that `matters`.
+    pub async fn pass_over(
+        &self,
+        head: &mut Head,
+        matters: impl Fn(&Change) -> bool,
+    ) -> Result<bool> {
+        let (mut mark, latest) = (head.mark, self.store.head().await?);
+        while let Following::Entries(entries) = self.follow(mark, &latest).await? {
+            if entries.iter().flat_map(|entry| &entry.changes).any(&matters) {
+                return Ok(false);
+            }
+            mark = entries[entries.len() - 1].mark;
+        }
+        *head = latest;
+        Ok(mark == latest.mark)
+    }
+
+    /// Applies the entry after `head`, if one was logged or an append that timed out could still
+    /// log one. Returns whether there was one.
     pub async fn finish_next(&self, head: &Head) -> Result<bool> {
-        let Some(entry) = self.store.entries(head.mark.position + 1, 1).await?.pop() else {
+        let Some(entry) = self.store.settled_entry(head.mark.position + 1).await? else {
             return Ok(false);
         };
         self.store.apply(&entry).await?;
@@ -99,11 +121,15 @@ impl Log {
         if self.finish_next(&head).await? { self.store.head().await } else { Ok(head) }
     }
 
-    /// Applies the last `span` of the log again. A CQL server syncs conditional writes at once but
+    /// Applies the end of the log again. A CQL server syncs conditional writes at once but
     /// plain ones only every few seconds, so a crash can lose rows and keep their entries.
-    pub async fn redo(&self, span: Duration) -> Result<()> {
+    pub async fn redo(&self) -> Result<()> {
         let head = self.store.head().await?;
-        let mut next = self.first_since(&head, head.written.minus(span)).await?;
+        let mut next = self.first_since(&head, head.written.minus(UNSYNCED_SPAN)).await?;
+        // The span before that too, across any outage: an earlier redo may just have written it.
+        if let Some(before) = self.store.entries(next - 1, 1).await?.pop() {
+            next = self.first_since(&head, before.written.minus(UNSYNCED_SPAN)).await?;
+        }
         while let entries = self.store.entries(next, ENTRIES_PER_READ as usize).await?
             && !entries.is_empty()
         {

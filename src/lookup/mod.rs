@@ -143,8 +143,7 @@ impl Lookup {
             authorities: &self.authorities,
             with_strays: false,
         };
-        let mut paths = Box::pin(tracer.trace(pairs, &questions)).await?;
-        paths.retain(|path| path.void.is_none());
+        let paths = Box::pin(tracer.confirm(pairs, &questions, asked)).await?;
         if view.is_some() {
             let confirmed = paths.chunk_by(|a, b| a.pair == b.pair).count();
             self.counters.false_positives.fetch_add((questions.len() - confirmed) as u64, Relaxed);

@@ -50,6 +50,36 @@ pub struct Tracer<'a> {
 }
 
 impl Tracer<'_> {
+    /// The paths in force behind the gate's maybes, in order of pair.
+    ///
+    /// The rows may be newer than the view. A block that they deny may have been replaced by one
+    /// that the view does not know yet, so a denied relation is traced again without it.
+    pub async fn confirm(
+        &self,
+        pairs: &[Pair<'_>],
+        maybes: &[(usize, Flags)],
+        asked: Flags,
+    ) -> Result<Vec<Path>> {
+        let mut paths = self.trace(pairs, maybes).await?;
+        paths.retain(|path| path.void.is_none());
+        let denied = maybes.iter().filter(|_| self.view.is_some()).flat_map(|&(pair, maybe)| {
+            let own = paths[paths.partition_point(|path| path.pair < pair)..].iter();
+            let found = own.take_while(|path| path.pair == pair);
+            let found = found.fold(Flags::NONE, |all, path| all | path.flags);
+            Flags::RELATIONS
+                .into_iter()
+                .filter(move |&relation| maybe.intersects(relation) && !found.intersects(relation))
+                .map(move |relation| (pair, relation & asked))
+        });
+        let denied: Vec<_> = denied.collect();
+        if !denied.is_empty() {
+            let moved = Tracer { view: None, ..*self }.trace(pairs, &denied).await?;
+            paths.extend(moved.into_iter().filter(|path| path.void.is_none()));
+            paths.sort_by_key(|path| path.pair);
+        }
+        Ok(paths)
+    }
+
     /// The paths for the flags in question, in order of pair.
     pub async fn trace(
         &self,

@@ -122,7 +122,9 @@ impl Resume {
                 self.progress.cursor = None;
             }
         }
-        if Some(cursor) > self.progress.cursor {
+        // One event from a clock that leapt must not hold the cursor ahead of those that follow.
+        let is_ahead = self.protocol == Protocol::JetstreamV1 && self.progress.time > Micros::now();
+        if Some(cursor) > self.progress.cursor || is_ahead {
             self.progress.cursor = Some(cursor);
             self.progress.time = time.unwrap_or(self.progress.time);
             self.start = Start::Own(cursor);

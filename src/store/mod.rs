@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 pub use embedded::Embedded;
 pub use entry::{Entry, Head, Mark, Position};
-pub use scan::{Page, Resume, Row, Table, scan_pages};
+pub use scan::{Page, Resume, Row, Table, persistently, scan_pages};
 
 pub use self::scylla::{Scylla, ScyllaOptions, ScyllaUrl, migrate};
 use crate::graph::{

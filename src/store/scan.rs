@@ -48,20 +48,24 @@ where
         let fetch = fetch.clone();
         async move {
             let Some(resume) = resume else { return Ok(None) };
-            let mut attempt = 1;
-            loop {
-                match fetch(resume.clone()).await {
-                    Ok(page) => return Ok(Some((page.items, page.next.map(Some)))),
-                    Err(StoreError::Unavailable(cause)) if attempt < ATTEMPTS => {
-                        tracing::warn!(cause, attempt, "a scan page failed; retrying it");
-                        tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
-                        attempt += 1;
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
+            let page = persistently(|| fetch(resume.clone())).await?;
+            Ok(Some((page.items, page.next.map(Some))))
         }
     })
+}
+
+/// Tries a step of a scan several times before giving up on the store.
+pub async fn persistently<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Result<T> {
+    for attempt in 1..ATTEMPTS {
+        match step().await {
+            Err(StoreError::Unavailable(cause)) => {
+                tracing::warn!(cause, attempt, "a scan page failed; retrying it");
+                tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    step().await
 }
 
 #[cfg(test)]

@@ -149,3 +149,20 @@ async fn a_pds_counts_as_backfilled_only_when_every_repository_loaded() {
     assert_eq!(instance.flags("b", "x").await, "blocking");
     assert_eq!(instance.status().await["coverage"]["backfilled"], true);
 }
+
+#[tokio::test]
+async fn a_repository_that_is_served_brings_its_account_back() {
+    let uri = list_uri("o", "l");
+    let owned = [list("o", "l", "modlist", 1), item("o", &uri, "b", "i", 1)];
+    let repo = car("o", 1, &owned).await;
+    let pds = Upstream::new(None, move |_| repo.clone()).await;
+    for status in ["deactivated", "deleted"] {
+        let site = Site::embedded().await;
+        let events = owned.iter().cloned().chain([subscribe("a", &uri, "s", 1)]);
+        assert!(site.import(as_lines(events), &[]).await.0);
+        assert!(site.import(as_lines([account("o", status)]), &[]).await.0);
+        assert_eq!(site.serve(&[]).await.flags("a", "b").await, "");
+        assert!(run(site.command("backfill", &["--pds", &pds.url, "did:web:o"])).await.0);
+        assert_eq!(site.serve(&[]).await.flags("a", "b").await, "blockingByList", "{status}");
+    }
+}

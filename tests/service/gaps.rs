@@ -154,3 +154,13 @@ async fn a_new_host_is_asked_by_time_and_must_reach_back_far_enough() {
         assert_eq!(instance.reached(77).await["sources"][0]["gaps"], gaps);
     }
 }
+
+#[tokio::test]
+async fn one_v1_event_from_the_future_does_not_hold_the_cursor_there() {
+    let (site, host) = (Site::embedded().await, Host::new(V1).await);
+    let instance = site.serve(&["--stream", &host.url]).await;
+    let mut connection = host.accept().await;
+    connection.send_v1(at(block("a", "b", "r1", 1), now().0 + HOUR)).await;
+    let cursor = connection.send_v1(at(block("a", "c", "r2", 2), now().0)).await;
+    assert_eq!(instance.reached(cursor).await["sources"][0]["gaps"], 0);
+}

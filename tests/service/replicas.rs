@@ -52,3 +52,26 @@ async fn a_reader_follows_forwards_and_takes_over_and_the_woken_writer_does_no_h
     first.play([block("a", "e", "r3", 4)]).await;
     assert_eq!([first.flags("a", "c").await, first.flags("a", "e").await], ["", "blocking"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn an_import_gets_through_beside_a_busy_stream() {
+    let site = Site::cql().await;
+    let scene = Scene::new(&site, V1, &[]).await;
+    let blockers: Vec<_> = (0..2000).map(|number| did(&format!("s{number}"))).collect();
+    let file = as_lines(blockers.iter().map(|blocker| block(blocker, "a", "r1", 1)));
+    let stream = async {
+        for number in 1.. {
+            scene.stream.extend([block("live", "a", &format!("r{number}"), number)]);
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    };
+    let (succeeded, output) = tokio::select! {
+        imported = site.import(file, &[]) => imported,
+        () = stream => unreachable!(),
+    };
+    assert!(succeeded, "{output}");
+    scene.play([block("live", "b", "last", 1)]).await;
+    let reply = scene.check(json!({"actor": did("a"), "others": blockers})).await;
+    assert_eq!(reply["matches"].as_array().unwrap().len(), 2000);
+}

@@ -95,3 +95,16 @@ async fn from_a_car_or_a_captured_v2_stream() {
         assert_eq!(blocked(&site.serve(&[]).await).await, [2, 3]);
     }
 }
+
+#[tokio::test]
+async fn an_import_finishes_no_resync_but_its_own() {
+    let site = Site::embedded().await;
+    assert!(site.import(as_lines(before()), &[]).await.0);
+    let instance = site.serve(&[]).await;
+    // What an import leaves that is killed between a resync and its replacements.
+    let resync = json!({"did": did("a"), "resync": {"rev": rev(9), "time": 1, "repair": "file"}});
+    instance.ok(Method::POST, "/v1/admin/events", Some(json!([{"resync": resync}]))).await;
+    let another = format!("{}\n", as_v2(&sync("other", 9), 1));
+    assert!(site.import(another, &["--server", &instance.url]).await.0);
+    assert_eq!(blocked(&instance).await, [1, 2]);
+}

@@ -96,7 +96,7 @@ async fn lookups_beyond_the_limit_are_shed() {
 async fn rows_written_behind_our_back_are_found_by_the_audit() {
     let site = Site::cql().await;
     let instance = site.serve(&[]).await;
-    let bucket = did("b").bytes().map(u32::from).sum::<u32>() % 16;
+    let bucket = bucket("b");
     let insert = format!(
         "INSERT INTO edges (kind, source, bucket, target, rkey) VALUES ('block', 'did:web:a', {bucket}, 'did:web:b', 'r1')"
     );
@@ -138,4 +138,40 @@ async fn a_schema_that_is_too_old_or_too_new_is_refused_with_the_remedy() {
         .unwrap();
     let (succeeded, output) = run(site.command("serve", &["--listen", "127.0.0.1:0"])).await;
     assert!(!succeeded && output.contains("upgrade blocksieve"), "{output}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_block_that_moved_to_a_list_ahead_of_the_gate_is_found() {
+    let (site, uri) = (Site::cql().await, list_uri("o", "l"));
+    let events =
+        [block("a", "b", "r1", 1), list("o", "l", "modlist", 1), item("o", &uri, "b", "i", 1)];
+    assert!(site.import(as_lines(events), &[]).await.0);
+    let instance = site.serve(&["--audit-rate", "0"]).await;
+    // The rows as a reader finds them before it has followed the entry that wrote them.
+    let session = site.session().await;
+    let subscribe = "INSERT INTO list_links (source, kind, target, rkey) VALUES ('did:web:a', 'listblock', ?, 's')";
+    session.query_unpaged(subscribe, (&uri,)).await.unwrap();
+    let unblock = format!(
+        "DELETE FROM edges WHERE kind = 'block' AND source = 'did:web:a' AND bucket = {}",
+        bucket("b")
+    );
+    session.query_unpaged(unblock, ()).await.unwrap();
+    assert_eq!(instance.flags("a", "b").await, "blockingByList");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_reader_that_scans_before_the_writer_has_redone_lost_rows_misses_none() {
+    let site = Site::cql().await;
+    let writer = Scene::new(&site, V1, &[]).await;
+    writer.play([block("a", "b", "r1", 1)]).await;
+    site.session().await.query_unpaged("TRUNCATE edges", ()).await.unwrap();
+    let elsewhere = Site::on(site.store.clone());
+    let reader = elsewhere.serve(&["--audit-rate", "0"]).await;
+    assert_eq!(reader.flags("a", "b").await, "blocking");
+}
+
+fn bucket(account: &str) -> u32 {
+    did(account).bytes().map(u32::from).sum::<u32>() % 16
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use blocksieve::unstable::{
     graph::*,
     ingest::Ingest,
-    log::{Following, Log},
+    log::{Appended, Following, Log},
     store::*,
 };
 use futures_util::TryStreamExt;
@@ -59,7 +59,7 @@ async fn rows_are_read_back_by_every_route(site: Site) {
         (0..count).map(|number| block("a", &format!("s{number}"), &format!("r{number}"))).collect();
     let (log, mut head) = (Log::new(store.clone()), Head::default());
     for piece in log.pieces(blocks.iter().cloned().map(add).collect()) {
-        log.append(&mut head, piece).await.unwrap().unwrap();
+        assert!(matches!(log.append(&mut head, piece).await, Ok(Appended::Applied(_))));
     }
     assert!(head.mark.position > 1 || !store.is_shared());
 
@@ -100,12 +100,12 @@ async fn the_log_admits_one_entry_to_a_slot_and_is_trimmed(site: Site) {
     let store = open(&site).await;
     let (log, mut head) = (Log::new(store.clone()), Head::default());
     let (key, record) = block("a", "b", "r1");
-    let first =
-        log.append(&mut head, vec![add((key.clone(), record.clone()))]).await.unwrap().unwrap();
+    let appended = log.append(&mut head, vec![add((key.clone(), record.clone()))]).await;
+    let Ok(Appended::Applied(first)) = appended else { panic!("the first slot was taken") };
     let append_late = async || {
         log.append(&mut Head::default(), vec![add(block("a", "rival", "r2"))]).await.unwrap()
     };
-    assert_eq!(append_late().await, None);
+    assert!(matches!(append_late().await, Appended::Overtaken(_)));
 
     // Applying an old entry again revives nothing.
     log.append(
@@ -147,6 +147,6 @@ async fn the_log_admits_one_entry_to_a_slot_and_is_trimmed(site: Site) {
         Following::Lost(_)
     ));
     // A writer that slept through all this finds that slot empty, and must still do no harm.
-    assert_eq!(append_late().await, None);
+    assert!(matches!(append_late().await, Appended::Overtaken(_)));
     assert_eq!(subjects(&*store, "a").await, [did("stranded")]);
 }

@@ -31,12 +31,22 @@ struct Listed {
     did: Did,
 }
 
+/// A repository that is served now shows that its account is active, and that its records have
+/// outlived any earlier deletion.
 pub async fn fetch_repo(service: &Service, did: &Did) -> Result<Repo> {
+    let asked = Micros::now();
     let request =
         service.request(Method::GET, "/xrpc/com.atproto.sync.getRepo").query(&[("did", did)]);
     let body = service.send(request).await?.bytes_stream().map_err(std::io::Error::other);
-    let repo = repo::read(StreamReader::new(body)).await?;
+    let mut repo = repo::read(StreamReader::new(body)).await?;
     ensure!(repo.did == *did, "the host sent the repository of {}", repo.did);
+    for event in &mut repo.decoded.events {
+        match event {
+            Event::Record { record, .. } => record.seen = asked,
+            Event::Account { account, .. } => account.status_time = asked,
+            _ => {}
+        }
+    }
     Ok(repo)
 }
 
