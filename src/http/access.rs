@@ -72,7 +72,8 @@ impl FromStr for Tokens {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut tokens = Self::default();
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        for (line, number) in lines.zip(1..) {
             let entries = line.split('#').next().unwrap_or_default().split(';');
             for entry in entries.map(str::trim).filter(|entry| !entry.is_empty()) {
                 let (token, grants) =

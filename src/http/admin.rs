@@ -7,9 +7,10 @@ use serde_json::json;
 use super::{
     Api, Reply, Request,
     access::{Grants, Scope},
+    body::read_body,
     error::ApiError,
     mutes::write,
-    request::{parse_json, read_body},
+    request::parse_json,
 };
 use crate::{
     graph::{Event, Micros, Repair},

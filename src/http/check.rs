@@ -14,9 +14,10 @@ use utoipa::ToSchema;
 use super::{
     Api, Reply, Request,
     access::{Grants, Scope},
+    body::read_body,
     error::ApiError,
     labels, leading_dids,
-    request::{Query, account, parse_json, read_body},
+    request::{Query, account, parse_json},
 };
 use crate::{
     graph::{Flags, account_of},
@@ -138,6 +139,7 @@ impl<'a> CheckRequest<'a> {
         request.others.as_mut()?.0.splice(..0, leading.iter().map(|&did| Text(did.into())));
         Some(request)
     }
+
     fn asked(&self) -> Result<Flags, ApiError> {
         let flags_of = |include: &Include| match include {
             Include::Blocks => Flags::BLOCKS,

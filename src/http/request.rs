@@ -1,11 +1,8 @@
-//! Reading a request's query and body, with errors that name the field or the limit.
+//! Reading a request's query and JSON, with errors that name the field or the limit.
 
-use std::{borrow::Cow, fmt::Display, str::FromStr, time::Duration};
+use std::{borrow::Cow, fmt::Display, str::FromStr};
 
-use axum::http::{StatusCode, Uri};
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use axum::http::Uri;
 
 use super::error::ApiError;
 use crate::graph::account_of;
@@ -73,27 +70,6 @@ pub fn account<'a>(field: &str, text: &'a str) -> Result<&'a str, ApiError> {
     account_of(text).ok_or_else(|| {
         ApiError::invalid(field, format_args!("{text:?} is not a DID; handles are not resolved"))
     })
-}
-
-pub async fn read_body(
-    body: Incoming,
-    max_bytes: usize,
-    timeout: Duration,
-) -> Result<Bytes, ApiError> {
-    let too_large = || ApiError::too_large(format_args!("{} MiB for a body", max_bytes >> 20));
-    if body.size_hint().lower() > max_bytes as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(timeout, Limited::new(body, max_bytes).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(ApiError::invalid("body", error)),
-        Err(_) => Err(ApiError::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "RequestTimeout",
-            format!("the body did not arrive within {timeout:?}"),
-        )),
-    }
 }
 
 pub fn parse_json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {

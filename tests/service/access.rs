@@ -14,7 +14,7 @@ async fn guarded(site: &Site) -> Instance {
         .chain(["check,mutes", "admin,mutes"])
         .map(|scopes| format!("{} : {scopes}\r\n", token(scopes)));
     let file = site.path().join("tokens");
-    std::fs::write(&file, format!("\u{feff}# Our services\r\n\r\n{}", entries.collect::<String>()))
+    std::fs::write(&file, format!("\u{feff}# Our services\r{}", entries.collect::<String>()))
         .unwrap();
     let instance = Instance::spawn(site.command(
         "serve",

@@ -155,6 +155,39 @@ async fn slow_clients_are_dropped_and_surplus_connections_refused() {
 }
 
 #[tokio::test]
+async fn large_bodies_share_a_budget_that_leaves_small_ones_alone() {
+    let site = Site::embedded().await;
+    let instance = site.serve(&[]).await;
+    let small = json!({"actor": did("a"), "others": [did("b")]});
+    let large = format!("{small}{}", " ".repeat((4 << 20) - small.to_string().len()));
+    let unfinished = format!(
+        "POST /v1/check HTTP/1.1\r\nContent-Length: {}\r\n\r\n{}",
+        large.len(),
+        &large[..large.len() - 1]
+    );
+    let is_answered = async |status: u16| {
+        let probe = instance.request(Method::POST, "/v1/check").body(large[..3 << 20].to_owned());
+        probe.send().await.ok().filter(|reply| reply.status() == status)
+    };
+    let mut hogs = Vec::new();
+    let refusal = eventually(async || {
+        let mut hog = connect(&instance, "").await;
+        // It may be refused itself.
+        let _ = hog.write_all(unfinished.as_bytes()).await;
+        hogs.push(hog);
+        assert!(hogs.len() < 100, "never refused");
+        is_answered(503).await
+    })
+    .await;
+    assert!(hogs.len() >= 32, "refused after only {}", hogs.len());
+    assert!(refusal.text().await.unwrap().contains("128 MiB"));
+    instance.check(small).await;
+
+    drop(hogs);
+    eventually(async || is_answered(200).await).await;
+}
+
+#[tokio::test]
 async fn sigterm_lets_a_request_finish_and_exits_cleanly() {
     let site = Site::embedded().await;
     let mut instance = site.serve(&[]).await;
