@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub const CONNECTIONS: usize = 64;
-pub const RUN: Duration = Duration::from_secs(3);
+pub const RUN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct Speed {

@@ -70,33 +70,39 @@ pub async fn compare<S: Store>(
     flags: &[&str],
     open: impl AsyncFn() -> S,
 ) {
-    let mut samples = [(); 5].map(|()| Vec::new());
+    let mut samples = [(); 6].map(|()| Vec::new());
     for _ in 0..ROUNDS {
         let _ = std::fs::remove_file(data_dir.join("gate.snapshot"));
-        let (scan, snapshot) =
-            (start(data_dir, flags, "scan").await, start(data_dir, flags, "snapshot").await);
-        let times = [scan.0, scan.1, snapshot.0, snapshot.1, bare_scan(open().await).await];
+        let (scanned, scan) = start(data_dir, flags, "scan").await;
+        let reading = scanned.process.logged("the scan took ").await;
+        let reading = reading.trim_end_matches(" s").parse().unwrap();
+        scanned.stop().await;
+        let (loaded, snapshot) = start(data_dir, flags, "snapshot").await;
+        loaded.stop().await;
+        let times =
+            [scan[0], scan[1], snapshot[0], snapshot[1], reading, bare_scan(open().await).await];
         samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));
     }
-    let [scan, scan_alone, snapshot, snapshot_alone, bare] = samples.map(median);
+    let [scan, scan_alone, snapshot, snapshot_alone, reading, bare] = samples.map(median);
     table(&format!("Restart, {name}"), &["", "process start to ready, s", "warm-up alone, s"]);
     row!("by a scan | {scan:.2} | {scan_alone:.2}");
     row!("from the snapshot | {snapshot:.3} | {snapshot_alone:.3}");
     println!(
-        "\nThe snapshot is ready {:.0}× sooner. A bare scan of the edges takes {bare:.2} s, so warm-up, sealing included, runs at {:.0}% of its rate.",
+        "\nThe snapshot is ready {:.0}× sooner. A bare scan of the edges takes {bare:.2} s. \
+         Ours, which also reads the lists, runs at {:.0}% of that rate, or {:.0}% counting the seal.",
         scan / snapshot,
+        100.0 * bare / reading,
         100.0 * bare / scan_alone
     );
 }
 
-async fn start(data_dir: &Path, flags: &[&str], from: &str) -> (f64, f64) {
+async fn start(data_dir: &Path, flags: &[&str], from: &str) -> (Instance, [f64; 2]) {
     let began = Instant::now();
     let instance = Instance::spawn(serve(data_dir, flags)).await;
     wait(&instance, |status| status["ready"] == true).await;
     let (took, warm_up) = (began.elapsed().as_secs_f64(), instance.status().await["warmUp"].take());
     assert_eq!(warm_up["from"], from);
-    instance.stop().await;
-    (took, number(&warm_up["seconds"]))
+    (instance, [took, number(&warm_up["seconds"])])
 }
 
 /// Reads every edge, four ranges at a time, and does nothing with it.

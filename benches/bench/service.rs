@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 /// Five times the busiest that the real network gets.
 const LIVE_EVENTS: &str = "100";
 

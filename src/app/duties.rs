@@ -1,4 +1,4 @@
-//! What the writer does for as long as its term lasts: read the sources and look after the log.
+//! What the writer does for as long as its term lasts: read the sources and look after the store.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -17,6 +17,7 @@ use crate::{
 
 /// How soon an entry that a crashed process logged and did not apply is finished.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct Sources {
@@ -119,6 +120,7 @@ impl Duties {
             tasks.spawn(bsync::follow(service, sink.clone(), health));
         }
         tasks.spawn(trim_log(Log::new(self.store.clone()), self.log_retention));
+        tasks.spawn(tidy(self.store.clone()));
         if self.store.is_shared() {
             tasks.spawn(finish_stray_entries(sink));
         }
@@ -132,6 +134,17 @@ async fn trim_log(log: Log, retention: Duration) -> Result<()> {
         tokio::time::sleep(TRIM_INTERVAL.min(retention)).await;
         if let Err(error) = log.trim(retention).await {
             tracing::warn!(%error, "could not trim the change log");
+        }
+    }
+}
+
+async fn tidy(store: Arc<dyn Store>) -> Result<()> {
+    loop {
+        tokio::time::sleep(TIDY_INTERVAL).await;
+        if let Err(error) = store.tidy().await {
+            tracing::warn!(%error, "could not tidy the store");
+            // The cause is usually a full disk, which more attempts would only fill further.
+            tokio::time::sleep(TRIM_INTERVAL).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -97,6 +97,7 @@ impl Build {
             .flat_map(|table| (0..self.store.ranges(table)).map(move |range| (table, range)))
             .collect();
         self.progress.ranges.store(ranges.len(), Relaxed);
+        let began = Instant::now();
         let found = Arc::new(Mutex::new(Found {
             lists: ListEdits::default(),
             stems: Vec::new(),
@@ -110,17 +111,14 @@ impl Build {
             .map(|joined| joined?)
             .try_collect::<()>()
             .await?;
+        tracing::info!("building the filter; the scan took {:.3} s", began.elapsed().as_secs_f64());
         Arc::into_inner(found).and_then(|found| found.into_inner().ok()).context("a range panicked")
     }
 
     fn parallelism(&self) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        match (self.in_background, self.store.is_shared()) {
-            (true, _) => 1,
-            // Twice the cores, because each range spends part of its time waiting on the network.
-            (false, true) => (2 * cores).min(32),
-            (false, false) => cores,
-        }
+        // Twice the cores, because each range spends part of its time waiting for the store.
+        if self.in_background { 1 } else { (2 * cores).min(32) }
     }
 
     async fn scan_range(

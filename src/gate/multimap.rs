@@ -98,9 +98,12 @@ impl Multimap {
         keys: impl ExactSizeIterator<Item = u64>,
         mut visit: impl FnMut(usize, &[Item]),
     ) {
-        let (mut hits, mut count) = (vec![(0, 0, &[][..]); keys.len()], 0);
-        for (index, key) in keys.enumerate() {
-            let (items, slot) = self.locate(key);
+        let places: Vec<_> = keys
+            .map(|key| (key, self.locate(key)))
+            .inspect(|(_, (_, slot))| prefetch(*slot))
+            .collect();
+        let (mut hits, mut count) = (vec![(0, 0, &[][..]); places.len()], 0);
+        for (index, (key, (items, slot))) in places.into_iter().enumerate() {
             // Written always and kept by counting, so that no branch waits on the load.
             hits[count] = (index, key, &items[slot.first_item as usize..]);
             count += usize::from(slot.present & presence_bit(key) != 0);
@@ -113,16 +116,10 @@ impl Multimap {
     }
 
     #[inline]
-    fn locate(&self, key: u64) -> (&[Item], Slot) {
-        let shard = &self.shards[shard_of(key)];
-        (
-            &shard.items,
-            shard
-                .slots
-                .get(reduce(key << SHARD_BITS, shard.slots.len()))
-                .copied()
-                .unwrap_or_default(),
-        )
+    fn locate(&self, key: u64) -> (&[Item], &Slot) {
+        let Shard { items, slots } = &self.shards[shard_of(key)];
+        let slot = slots.get(reduce(key << SHARD_BITS, slots.len()));
+        (items, slot.unwrap_or(&Slot { first_item: 0, present: 0 }))
     }
 
     /// Makes each item present or absent, in order. Repeating an edit changes nothing.

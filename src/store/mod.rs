@@ -153,6 +153,11 @@ pub trait Store: Send + Sync {
         hasher: EdgeHasher,
     ) -> Result<Page<u64>>;
 
+    /// Upkeep that makes reads quicker, for a store with no server to do it. Call it every second.
+    async fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Readies the store for a quick next start.
     async fn close(&self) -> Result<()> {
         Ok(())

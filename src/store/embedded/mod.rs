@@ -357,6 +357,10 @@ impl Store for Embedded {
         .await
     }
 
+    async fn tidy(&self) -> Result<()> {
+        self.blocking(Tables::tidy).await
+    }
+
     async fn close(&self) -> Result<()> {
         // Everything is durable already; a full disk here costs only time at the next start.
         if let Err(error) = self.blocking(Tables::retire_journal).await {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fjall::{
-    Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode,
+    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode, Slice,
     compaction::Leveled,
     config::{FilterPolicy, PartitioningPolicy},
 };
@@ -33,8 +33,11 @@ const JOURNAL_BYTES: usize = 64_000_000;
 /// A journal this short is replayed in a few hundredths of a second.
 const SHORT_JOURNAL_BYTES: u64 = 2 << 20;
 
+/// More than this between two calls of [`Tables::tidy`] is a bulk load.
+const BULK_LOAD_BYTES: u64 = 1 << 20;
+
 /// A table, a key, and the new value or `None` to remove the row.
-type RowWrite<'a> = (&'a Keyspace, Vec<u8>, Option<Vec<u8>>);
+type RowWrite<'a, Bytes = Vec<u8>> = (&'a Keyspace, Bytes, Option<Bytes>);
 
 pub struct Tables {
     database: Database,
@@ -53,6 +56,7 @@ pub struct Tables {
     head: Mutex<Head>,
     /// Roughly what the next start would have to replay.
     journaled_bytes: AtomicU64,
+    bytes_since_tidy: AtomicU64,
 }
 
 impl From<fjall::Error> for StoreError {
@@ -86,11 +90,13 @@ pub fn both<A, B: Send>(
 }
 
 /// In key order, each insert finds the path to its place still in the processor's cache.
-fn sorted(mut rows: Vec<RowWrite>) -> Vec<RowWrite> {
+fn sorted(mut rows: Vec<RowWrite>) -> Vec<RowWrite<Slice>> {
     rows.sort_unstable_by(|a, b| {
         std::ptr::from_ref(a.0).cmp(&std::ptr::from_ref(b.0)).then_with(|| a.1.cmp(&b.1))
     });
-    rows
+    rows.into_iter()
+        .map(|(table, key, value)| (table, key.into(), value.map(Slice::from)))
+        .collect()
 }
 
 impl Tables {
@@ -141,6 +147,7 @@ impl Tables {
             identity: keys::decode(&read("identity")?)?,
             head: Mutex::new(keys::decode(&read("head")?)?),
             journaled_bytes: database.write_buffer_size().into(),
+            bytes_since_tidy: 0.into(),
             meta,
             database,
         })
@@ -183,7 +190,9 @@ impl Tables {
                 None => batch.remove(table, key),
             }
         }
-        self.journaled_bytes.fetch_add(4 * encoded.len() as u64, Relaxed);
+        for count in [&self.journaled_bytes, &self.bytes_since_tidy] {
+            count.fetch_add(4 * encoded.len() as u64, Relaxed);
+        }
         batch.insert(&self.log, entry.mark.position.to_be_bytes(), encoded);
         batch.insert(&self.meta, "head", keys::encode(&next));
         batch.commit()?;
@@ -243,6 +252,23 @@ impl Tables {
         rows
     }
 
+    /// Takes a step towards merging the small runs of the tables that lookups read, unless a bulk
+    /// load is making more. Those have no Bloom filters, so a read pays for every run, and the
+    /// engine would leave up to [`RUNS_BEFORE_COMPACTION`] of them lying for hours.
+    pub fn tidy(&self) -> Result<()> {
+        if self.bytes_since_tidy.swap(0, Relaxed) > BULK_LOAD_BYTES {
+            return Ok(());
+        }
+        for table in [&self.edges, &self.list_links, &self.labels] {
+            if table.l0_table_count() > 0 {
+                let unread_below = self.database.supervisor.snapshot_tracker.get_seqno_safe_to_gc();
+                let at_once = Arc::new(Leveled::default().with_l0_threshold(1));
+                table.tree.compact(at_once, unread_below).map_err(fjall::Error::from)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Leaves the next start no journal to replay, which would take longer than all the rest of it.
     /// The engine has no call for that, so the journal is padded until it is retired.
     pub fn retire_journal(&self) -> Result<()> {
@@ -285,6 +311,34 @@ impl Tables {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tidying_leaves_no_small_runs_and_the_latest_rows() {
+        let folder = tempfile::tempdir().unwrap();
+        let tables = Tables::open(folder.path()).unwrap();
+        let (edges, mut model) = (&tables.edges, std::collections::BTreeMap::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..12u8 {
+            for _ in 0..100 {
+                let key = [random.u8(..)];
+                if random.bool() {
+                    edges.insert(key, [round]).unwrap();
+                    model.insert(key[0], round);
+                } else {
+                    edges.remove(key).unwrap();
+                    model.remove(&key[0]);
+                }
+            }
+            edges.rotate_memtable_and_wait().unwrap();
+            if round % 4 == 3 {
+                assert!(edges.l0_table_count() > 1);
+                tables.tidy().unwrap();
+                assert_eq!(edges.l0_table_count(), 0);
+            }
+            let rows = edges.iter().map(|row| row.into_inner().unwrap());
+            assert!(rows.map(|(key, value)| (key[0], value[0])).eq(model.clone()));
+        }
+    }
 
     #[test]
     fn a_newer_format_is_refused_with_the_remedy() {
