@@ -34,9 +34,10 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(600);
 const SCAN_RETRY: Duration = Duration::from_secs(5);
-/// A rebuild is due once inserts and deletes reach this, and a 64th of the base.
+/// A rebuild is due once inserts and deletes reach this, and a share of the base.
 const LEAST_CHURN: usize = 80_000;
-const CHURN_FRACTION: usize = 64;
+/// Each instance draws its own fraction, or replicas would all scan the store at the same moment.
+const CHURN_FRACTIONS: std::ops::Range<usize> = 64..128;
 /// An entry this large means a bulk load, during which a new base would be out of date at once.
 const BULK_CHANGES: usize = 500;
 const CALM_AFTER_BULK: Duration = Duration::from_secs(3);
@@ -62,6 +63,7 @@ pub struct Keeper {
     /// Whether the store may have crashed since the last scan began.
     may_lack_rows: bool,
     scan_began: Instant,
+    churn_fraction: usize,
 }
 
 impl Keeper {
@@ -112,6 +114,7 @@ impl Keeper {
             is_cut_off: false,
             may_lack_rows: true,
             scan_began: born,
+            churn_fraction: fastrand::usize(CHURN_FRACTIONS),
         };
         Ok((gate, keeper))
     }
@@ -253,7 +256,7 @@ impl Keeper {
         let is_asked_for = !self.waiting_for_next.is_empty();
         let is_worn = current.is_none_or(|view| {
             let churn = view.live.tally.keys + view.live.tally.stale_keys;
-            churn >= LEAST_CHURN.max(view.base_keys / CHURN_FRACTION)
+            churn >= LEAST_CHURN.max(view.base_keys / self.churn_fraction)
         });
         let is_due = is_asked_for || is_worn && Instant::now() >= self.no_scan_before;
         if !is_due || self.scan.is_some() || !self.gate.enabled {

@@ -73,7 +73,7 @@ impl Log {
         crash_point("before-append");
         if !self.store.append(&entry).await? {
             if let Some(winner) = self.store.settled_entry(entry.mark.position).await? {
-                self.store.apply(&winner).await?;
+                self.store.apply(&[winner]).await?;
             }
             return Ok(overtaken(entry));
         }
@@ -82,7 +82,7 @@ impl Log {
         if self.store.is_shared() && self.store.head().await?.start > entry.mark.position {
             return Ok(overtaken(entry));
         }
-        self.store.apply(&entry).await?;
+        self.store.apply(std::slice::from_ref(&entry)).await?;
         crash_point("after-apply");
         *head = Head { mark: entry.mark, written: entry.written, ..*head };
         Ok(Appended::Applied(entry))
@@ -111,7 +111,7 @@ impl Log {
         let Some(entry) = self.store.settled_entry(head.mark.position + 1).await? else {
             return Ok(false);
         };
-        self.store.apply(&entry).await?;
+        self.store.apply(&[entry]).await?;
         Ok(true)
     }
 
@@ -133,9 +133,7 @@ impl Log {
         while let entries = self.store.entries(next, ENTRIES_PER_READ as usize).await?
             && !entries.is_empty()
         {
-            for entry in &entries {
-                self.store.apply(entry).await?;
-            }
+            self.store.apply(&entries).await?;
             next += entries.len() as u64;
         }
         Ok(())

@@ -97,9 +97,9 @@ pub trait Store: Send + Sync {
     async fn head(&self) -> Result<Head>;
     /// Durably fills the entry's slot in the log. False if the slot was taken.
     async fn append(&self, entry: &Arc<Entry>) -> Result<bool>;
-    /// Writes a logged entry's rows, adds before deletes, and then makes it the head. Repeating
-    /// this at any later time changes nothing.
-    async fn apply(&self, entry: &Entry) -> Result<()>;
+    /// Writes the rows of consecutive logged entries, adds before deletes, and then makes the last
+    /// the head. Repeating this at any later time changes nothing.
+    async fn apply(&self, entries: &[Entry]) -> Result<()>;
     /// Up to `limit` entries, starting at `from` and without a hole. May stop short of the end.
     async fn entries(&self, from: Position, limit: usize) -> Result<Vec<Entry>>;
     /// The entry in a slot, after settling any append in progress there.

@@ -120,8 +120,10 @@ async fn the_log_admits_one_entry_to_a_slot_and_is_trimmed(site: Site) {
     )
     .await
     .unwrap();
-    store.apply(&first).await.unwrap();
-    assert_eq!((store.head().await.unwrap(), subjects(&*store, "a").await), (head, vec![]));
+    for count in [1, 2] {
+        store.apply(&store.entries(1, count).await.unwrap()).await.unwrap();
+        assert_eq!((store.head().await.unwrap(), subjects(&*store, "a").await), (head, vec![]));
+    }
 
     // An entry that a crashed writer logged is finished before the next write.
     let stranded =

@@ -189,7 +189,7 @@ impl Store for Embedded {
     }
 
     /// The append did it.
-    async fn apply(&self, _: &Entry) -> Result<()> {
+    async fn apply(&self, _: &[Entry]) -> Result<()> {
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Writes a log entry's rows. Every cell takes the entry's timestamp, so a late or repeated write
+//! Writes log entries' rows. Every cell takes its entry's timestamp, so a late or repeated write
 //! can never displace a later entry's.
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
@@ -37,10 +37,21 @@ impl<'a> Phase<'a> {
     }
 }
 
-pub async fn apply(store: &Scylla, entry: &Entry) -> Result<()> {
-    let (cql, at) = (&store.statements, entry.written.0);
-    let [mut adds, mut deletes, mut bookkeeping] =
-        [(); 3].map(|()| Phase { store, writes: Vec::new() });
+/// Several entries share their phases, so that redoing many small ones takes few round trips.
+pub async fn apply(store: &Scylla, entries: &[Entry]) -> Result<()> {
+    let Some(last) = entries.last() else { return Ok(()) };
+    let mut phases = [(); 3].map(|()| Phase { store, writes: Vec::new() });
+    entries.iter().for_each(|entry| plan(entry, &mut phases));
+    for phase in phases {
+        phase.run().await?;
+        crash_point("mid-apply");
+    }
+    let (mark, at) = (last.mark, last.written.0);
+    store.write(&store.statements.set_head, (at, mark.position as i64, mark.id as i64, at)).await
+}
+
+fn plan<'a>(entry: &'a Entry, [adds, deletes, bookkeeping]: &mut [Phase<'a>; 3]) {
+    let (cql, at) = (&adds.store.statements, entry.written.0);
     for change in &entry.changes {
         match change {
             Change::Record { key, new, .. } => {
@@ -55,7 +66,7 @@ pub async fn apply(store: &Scylla, entry: &Entry) -> Result<()> {
                 let (subject, list, flags) = body_columns(record.body.clone());
                 let values =
                     (author, part, collection, rkey, rev, seen, deleted, subject, list, flags, at);
-                if deleted { &mut deletes } else { &mut adds }.add(&cql.put_record, values);
+                if deleted { &mut *deletes } else { &mut *adds }.add(&cql.put_record, values);
             }
             Change::Account { did, account } => {
                 let (status, floor) = (account.status.name(), account.floor.to_string());
@@ -83,17 +94,12 @@ pub async fn apply(store: &Scylla, entry: &Entry) -> Result<()> {
     }
     for (added, removed) in entry.changes.iter().map(Change::links) {
         if let Some(link) = added {
-            put_link(&mut adds, link, at);
+            put_link(adds, link, at);
         }
         if let Some(link) = removed {
-            drop_link(&mut deletes, link, at);
+            drop_link(deletes, link, at);
         }
     }
-    for phase in [adds, deletes, bookkeeping] {
-        phase.run().await?;
-        crash_point("mid-apply");
-    }
-    store.write(&cql.set_head, (at, entry.mark.position as i64, entry.mark.id as i64, at)).await
 }
 
 fn put_link(phase: &mut Phase, Link { edge, rkey, scope }: Link, at: i64) {

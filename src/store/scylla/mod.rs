@@ -108,8 +108,8 @@ impl Store for Scylla {
         self.write_if(&self.statements.append, (page, position, entry.encode())).await
     }
 
-    async fn apply(&self, entry: &Entry) -> Result<()> {
-        apply::apply(self, entry).await
+    async fn apply(&self, entries: &[Entry]) -> Result<()> {
+        apply::apply(self, entries).await
     }
 
     async fn entries(&self, from: Position, limit: usize) -> Result<Vec<Entry>> {
