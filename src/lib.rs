@@ -6,22 +6,19 @@
 
 pub mod filter;
 
-mod app;
 mod backoff;
 mod chaos;
 mod checked_file;
 mod cli;
-mod counts;
-mod dataplane;
 mod format;
 mod gate;
 mod graph;
-mod history;
-mod http;
 mod ingest;
+mod insight;
 mod log;
 mod lookup;
-mod search;
+mod node;
+mod server;
 mod sieve;
 mod sim;
 mod sorter;
@@ -46,7 +43,10 @@ pub mod unstable {
     };
 
     pub mod app {
-        pub use crate::app::{Node, NodeOptions, Service, Sources};
+        pub use crate::{
+            node::{Node, NodeOptions, Sources},
+            server::Service,
+        };
     }
 
     #[cfg(feature = "chaos")]
@@ -55,7 +55,7 @@ pub mod unstable {
     }
 
     pub mod counts {
-        pub use crate::counts::FINGERPRINT_BITS;
+        pub use crate::insight::counts::FINGERPRINT_BITS;
     }
 
     pub mod gate {
@@ -71,7 +71,9 @@ pub mod unstable {
     }
 
     pub mod history {
-        pub use crate::history::{Action, Cascade, Cursor, Filter, Kind, Role, Row, Shelf};
+        pub use crate::insight::history::{
+            Action, Cascade, Cursor, Filter, Kind, Role, Row, Shelf,
+        };
     }
 
     pub mod ingest {
@@ -87,7 +89,7 @@ pub mod unstable {
     }
 
     pub mod search {
-        pub use crate::search::{Index, Search};
+        pub use crate::insight::search::{Index, Search};
     }
 
     pub mod sim {

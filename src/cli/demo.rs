@@ -8,8 +8,8 @@ use indicatif::HumanCount;
 use super::{ServeArgs, client::Client, node::from_flags, serve::shutdown_signal};
 use crate::{
     graph::Flags,
-    http::bind,
     ingest::backfill::declare_complete,
+    server::http::bind,
     sim::{self, Network, Oracle},
 };
 

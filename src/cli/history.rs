@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     graph::Micros,
-    history::{Action, Kind},
+    insight::history::{Action, Kind},
 };
 
 const PAGE: usize = 1000;

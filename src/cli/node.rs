@@ -12,9 +12,9 @@ use super::{
     values::{Quiet, duration, http_url, secret},
 };
 use crate::{
-    app::{Archive, Node, NodeOptions, Sources},
     gate::{GateOptions, Seal},
     graph::Did,
+    node::{Archive, Node, NodeOptions, Sources},
     sieve::{Error, Sieve},
     source::{
         Endpoint, Protocol, compressed::Compressed, labelers, repos::Repositories,

@@ -21,10 +21,12 @@ use super::{
     values::{duration, http_url, secret},
 };
 use crate::{
-    app::{Options, Service},
-    dataplane::{self, Mode, Version},
-    history::HistoryOptions,
-    http::{Access, Address, Limits, Listener, SPARE_CONNECTIONS, Tokens, bind},
+    insight::history::HistoryOptions,
+    server::{
+        Options, Service,
+        dataplane::{self, Mode, Version},
+        http::{Access, Address, Limits, Listener, SPARE_CONNECTIONS, Tokens, bind},
+    },
     source::xrpc,
 };
 

@@ -21,8 +21,7 @@ use std::{
 pub use audit::Auditor;
 use audit::Sampler;
 pub use caveats::{Caveats, Coverage};
-use confirm::Confirmation;
-use confirm::Finding;
+use confirm::{Confirmation, Finding};
 pub use labels::LabelCursor;
 pub use listing::{ListInfo, Listing};
 use reads::Reads;

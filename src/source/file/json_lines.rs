@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-
 use serde_json::{Value, value::RawValue};
 
 use super::{

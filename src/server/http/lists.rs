@@ -11,8 +11,8 @@ use super::{
     request::Query,
 };
 use crate::{
-    counts::Count,
     graph::{About, Did, EdgeKind, Link, ListState, ListUri, date_of_key},
+    insight::counts::Count,
     lookup::{ListInfo, Listing},
     source::handles,
     store::Direction,

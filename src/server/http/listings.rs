@@ -17,8 +17,8 @@ use super::{
     request::Query,
 };
 use crate::{
-    counts::Count,
     graph::{Did, EdgeKind, ListState, date_of_key},
+    insight::counts::Count,
     store::Direction,
 };
 

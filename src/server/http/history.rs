@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     graph::{Did, ListUri, Micros, Subject, date_of_key},
-    history::{Action, Cascade, Cursor, Filter, History, Kind, Pruned, Role, Row},
+    insight::history::{Action, Cascade, Cursor, Filter, History, Kind, Pruned, Role, Row},
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);

@@ -6,13 +6,17 @@ use anyhow::Result;
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 
-use super::node::{Node, NodeOptions};
 use crate::{
-    counts::Counts,
-    dataplane::{self, DataPlane},
-    history::{History, HistoryOptions},
-    http::{self, Access, Api, Latencies, Limits, Listener},
-    search::Search,
+    insight::{
+        counts::Counts,
+        history::{History, HistoryOptions},
+        search::Search,
+    },
+    node::{Node, NodeOptions},
+    server::{
+        dataplane::{self, DataPlane},
+        http::{self, Access, Api, Latencies, Limits, Listener},
+    },
     source::xrpc,
     store::Store,
 };

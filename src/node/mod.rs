@@ -1,13 +1,18 @@
 //! An instance without its edges: the gate, the read and write paths, recovery and the lease.
 
+mod backfill;
+mod duties;
+mod tasks;
+
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
-use super::{
+pub use self::{backfill::Archive, duties::Sources};
+use self::{
     backfill::Backfill,
-    duties::{Duties, Sources, Watched},
+    duties::{Duties, Watched},
     tasks::Tasks,
 };
 use crate::{
@@ -49,8 +54,8 @@ pub struct Node {
     coverage: Arc<Coverage>,
     is_strict: bool,
     /// Stopped first, so that requests under way still find everything else running.
-    pub(super) front: Tasks,
-    pub(super) back: Tasks,
+    pub(crate) front: Tasks,
+    pub(crate) back: Tasks,
 }
 
 impl Node {

@@ -16,7 +16,7 @@ use crate::{
     checked_file::Format,
     filter::{RibbonFilter, reduce},
     graph::Micros,
-    history::row::{Action, Kind, Role, Row},
+    insight::history::row::{Action, Kind, Role, Row},
 };
 
 const FORMAT: Format = Format { magic: b"BSIEVEHX", version: 1 };

@@ -10,8 +10,14 @@ use tokio::sync::watch;
 
 use super::{access::Access, error::ApiError, latencies::Latencies};
 use crate::{
-    counts::Counts, dataplane::Outcomes, history::History, ingest::Ingest, log::Role,
-    lookup::Caveats, search::Search, sieve::Sieve, source::xrpc, store::Store,
+    ingest::Ingest,
+    insight::{counts::Counts, history::History, search::Search},
+    log::Role,
+    lookup::Caveats,
+    server::dataplane::Outcomes,
+    sieve::Sieve,
+    source::xrpc,
+    store::Store,
 };
 
 #[derive(Clone, Copy)]

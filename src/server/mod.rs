@@ -1,0 +1,7 @@
+//! A node behind sockets: HTTP, and an AppView's data plane.
+
+pub mod dataplane;
+pub mod http;
+mod service;
+
+pub use service::{Options, Service};
