@@ -65,14 +65,14 @@ pub mod unstable {
     pub mod graph {
         pub use crate::graph::{
             About, Account, Body, Change, Collection, Did, Edge, EdgeKind, Event, Flags, Label,
-            LabelKey, Link, ListUri, Load, Micros, Note, Notes, Record, RecordKey, Repair, Resync,
-            Rev, Scope, Status, Subject,
+            LabelKey, Link, ListUri, Load, Micros, MuteScope, Note, Notes, Record, RecordKey,
+            Repair, Resync, Rev, Status, Subject,
         };
     }
 
     pub mod history {
         pub use crate::insight::history::{
-            Action, Cascade, Cursor, Filter, Kind, Role, Row, Shelf,
+            Action, Cascade, Cursor, Filter, Kind, Party, Row, Shelf,
         };
     }
 
@@ -104,10 +104,10 @@ pub mod unstable {
 
     pub mod store {
         pub use crate::store::{
-            Appetite, Bulk, Chunks, Direction, EdgeHasher, Embedded, Entry, Filling, Head,
-            Identity, Lease, LogStore, Mark, Nodes, Page, Position, Result, Resume, Row, Rows,
-            Scans, Scylla, ScyllaOptions, Soundness, Staged, Store, StoreError, Table, is_empty,
-            scan_pages,
+            BatchSizes, Bulk, Chunks, Direction, EdgeHasher, Embedded, Entry, Filling, Head,
+            Identity, Lease, LogStore, Mark, Nodes, Page, Position, RecoveryRecord, Result, Row,
+            Rows, ScanCursor, Scans, Scylla, ScyllaOptions, Staged, Store, StoreError, Table,
+            is_empty, scan_pages,
         };
     }
 }

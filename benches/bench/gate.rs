@@ -6,7 +6,7 @@ use blocksieve::{
     filter::hash,
     unstable::{
         gate::{GateOptions, View, parts::*},
-        graph::{Edge, EdgeKind, Flags, Link, Scope},
+        graph::{Edge, EdgeKind, Flags, Link, MuteScope},
         sim::Network,
         store::{Identity, Mark},
     },
@@ -55,7 +55,7 @@ fn graph(network: Network) -> (Vec<u64>, ListEdits) {
     let mut add = |kind: EdgeKind, source: &str, target: &str| {
         let edge = Edge::new(kind, source, target);
         HASHER.add_keys(edge.borrowed(), &mut keys);
-        lists.link(HASHER, &Link { edge, rkey: "key".into(), scope: Scope::FULL }, true);
+        lists.link(HASHER, &Link { edge, rkey: "key".into(), scope: MuteScope::FULL }, true);
     };
     let did = |account| network.did(account);
     for (list, uri) in (0..).zip(&uris) {
@@ -126,7 +126,7 @@ fn snapshot() {
     for number in 0..keys / 50 {
         let edge =
             Edge::new(EdgeKind::ListBlock, (number / 3).to_string(), (number % 5000).to_string());
-        lists.link(HASHER, &Link { edge, rkey: "key".into(), scope: Scope::FULL }, true);
+        lists.link(HASHER, &Link { edge, rkey: "key".into(), scope: MuteScope::FULL }, true);
     }
     let view = view(Base::Sealed(Arc::new(filter)), keys, lists, 0.0001);
     let scratch = tempfile::tempdir_in(folder()).unwrap();

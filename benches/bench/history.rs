@@ -15,7 +15,7 @@ use blocksieve::{
         QuotientFilter,
         counts::FINGERPRINT_BITS,
         graph::{Body, Change, Collection, Micros, Record, RecordKey, Rev},
-        history::{Cascade, Cursor, Filter, Role, Shelf},
+        history::{Cascade, Cursor, Filter, Party, Shelf},
         sim::{Network, Op},
         store::{Entry, Head, Mark},
     },
@@ -101,7 +101,7 @@ fn history() {
     );
 
     let about = |subject: &str| Filter {
-        names: vec![(Role::Subject, subject.into())],
+        names: vec![(Party::Subject, subject.into())],
         ..Filter::default()
     };
     let rare: Vec<_> =

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     graph::Did,
     ingest::{Tally, backfill, bulk::log_progress},
-    source::{archive, xrpc::Service},
+    source::{archive, xrpc::Remote},
 };
 
 /// Sorting pays sooner for an archive than for a file, since it also spares the log.
@@ -67,11 +67,11 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
     let work = async {
         match args.jetstream {
             Some(url) => {
-                let service = Service::new(url, key, args.follow_redirects)?;
+                let service = Remote::new(url, key, args.follow_redirects)?;
                 from_archive(&service, &target, &args.bulk, &bar, &mut tally).await
             }
             None => {
-                let service = Service::new(
+                let service = Remote::new(
                     args.pds.context("give --jetstream or --pds")?,
                     None,
                     args.follow_redirects,
@@ -103,7 +103,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
 }
 
 async fn from_archive(
-    service: &Service,
+    service: &Remote,
     target: &Target,
     bulk: &BulkArgs,
     bar: &ProgressBar,

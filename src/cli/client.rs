@@ -12,7 +12,7 @@ use crate::{
     graph::{Event, Micros, Notes, Repair, account_of},
     source::{
         Sink, handles,
-        xrpc::{self, Refusal, Service},
+        xrpc::{self, Refusal, Remote},
     },
 };
 
@@ -39,7 +39,7 @@ impl ServerArgs {
         match (account_of(text), &self.resolver) {
             (Some(did), _) => Ok(did.into()),
             (None, Some(url)) => {
-                Ok(handles::resolve(&Service::new(url.clone(), None, false)?, text)
+                Ok(handles::resolve(&Remote::new(url.clone(), None, false)?, text)
                     .await?
                     .to_string())
             }
@@ -54,11 +54,11 @@ impl ServerArgs {
 }
 
 #[derive(Clone)]
-pub struct Client(Service);
+pub struct Client(Remote);
 
 impl Client {
     pub fn new(server: Url, token: Option<String>) -> Result<Self> {
-        Ok(Self(Service::new(server, token, false)?))
+        Ok(Self(Remote::new(server, token, false)?))
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -221,7 +221,7 @@ impl SourceArgs {
         }
         let firehose = stream.as_ref().filter(|stream| stream.protocol == Protocol::Firehose);
         let repos = self.refetch_from.or(firehose.map(Endpoint::service));
-        let repos = repos.map(|host| xrpc::Service::new(host, None, self.follow_redirects));
+        let repos = repos.map(|host| xrpc::Remote::new(host, None, self.follow_redirects));
         let is_compressed = match self.stream_compression {
             Compression::Auto => stream.as_ref().is_some_and(Endpoint::is_encrypted),
             choice => matches!(choice, Compression::Always),
@@ -229,7 +229,7 @@ impl SourceArgs {
         let archive = match stream.as_ref().filter(|_| self.backfill) {
             Some(stream) if stream.protocol == Protocol::JetstreamV2 => {
                 let key = secret(self.api_key, self.api_key_file.as_deref())?;
-                let service = xrpc::Service::new(stream.service(), key, self.follow_redirects)?;
+                let service = xrpc::Remote::new(stream.service(), key, self.follow_redirects)?;
                 Some(Archive { service, checks_disk: !self.no_disk_check })
             }
             Some(_) => anyhow::bail!(
@@ -246,7 +246,7 @@ impl SourceArgs {
             resync_grace: self.resync_grace,
             repos: repos.transpose()?.map(|host| Arc::new(host) as Arc<dyn Repositories>),
             dialer: if is_compressed { Arc::new(Compressed) } else { Arc::new(Websockets) },
-            bsync: self.bsync.map(|url| xrpc::Service::new(url, bsync_key, false)).transpose()?,
+            bsync: self.bsync.map(|url| xrpc::Remote::new(url, bsync_key, false)).transpose()?,
         })
     }
 }

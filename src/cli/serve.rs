@@ -132,10 +132,7 @@ impl ServeArgs {
                 log_retention: node.log_retention,
             }),
             list_search: safety.list_search,
-            resolver: safety
-                .resolver
-                .map(|url| xrpc::Service::new(url, None, false))
-                .transpose()?,
+            resolver: safety.resolver.map(|url| xrpc::Remote::new(url, None, false)).transpose()?,
             dataplane: dataplane.bind(max_connections)?,
             node,
         };

@@ -98,7 +98,7 @@ impl Target {
 
     /// How many events repay filling this store in bulk.
     pub fn bulk_events(&self) -> u64 {
-        self.local.as_ref().map_or(u64::MAX, |(store, _)| store.appetite().bulk_events)
+        self.local.as_ref().map_or(u64::MAX, |(store, _)| store.batch_sizes().bulk_events)
     }
 
     /// `None` for a store that is in use.

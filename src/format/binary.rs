@@ -6,8 +6,8 @@ use super::{
     json,
 };
 use crate::graph::{
-    About, Account, Awaiting, Body, Change, Collection, Did, Label, ListUri, Micros, Record,
-    RecordKey, Rev, Scope, Status, Subject,
+    About, Account, Awaiting, Body, Change, Collection, Did, Label, ListUri, Micros, MuteScope,
+    Record, RecordKey, Rev, Status, Subject,
 };
 
 /// In these three, a value's tag is its place.
@@ -216,11 +216,11 @@ impl Reader<'_> {
             body::STRAY_ITEM => Body::ListItem { list: self.list_uri()?, subject: self.did()? },
             body::LIST_BLOCK => Body::ListBlock { list: self.list_uri()? },
             body::MUTE => Body::Mute {
-                scope: Scope::from_bits(self.byte()?),
+                scope: MuteScope::from_bits(self.byte()?),
                 subject: Subject::Account(self.did()?),
             },
             body::LIST_MUTE => Body::Mute {
-                scope: Scope::from_bits(self.byte()?),
+                scope: MuteScope::from_bits(self.byte()?),
                 subject: Subject::List(self.list_uri()?),
             },
             tag => return Err(Malformed::tag("a record", tag)),

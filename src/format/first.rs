@@ -30,7 +30,7 @@ enum Body {
     List(bool),
     ListItem(ListUri, Did),
     ListBlock(ListUri),
-    Mute(json::Subject, json::Scope),
+    Mute(json::Subject, json::MuteScope),
 }
 
 impl From<Record> for graph::Record {

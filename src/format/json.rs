@@ -85,7 +85,7 @@ stored! {
         Unserved { did: Did, asked: Micros },
         Sweep { key: RecordKey },
         Swept { did: Did, cutoffs: Vec<Cutoff>, left_many: bool },
-        Mute { actor: Did, subject: Subject, scope: Option<Scope> },
+        Mute { actor: Did, subject: Subject, scope: Option<MuteScope> },
         ClearMutes { actor: Did },
         Note { name: String, note: Note },
         InitialNote { name: String, note: Note },
@@ -110,7 +110,7 @@ stored! {
         List { modlist: bool, #[serde(default, skip_serializing_if = "Option::is_none")] about: Option<About> },
         ListItem { list: ListUri, subject: Did },
         ListBlock { list: ListUri },
-        Mute { subject: Subject, scope: Scope },
+        Mute { subject: Subject, scope: MuteScope },
     }
 }
 
@@ -122,7 +122,7 @@ stored! {
 stored! {
     #[derive(Default)]
     #[serde(default)]
-    struct Scope { only_reposts: bool, only_quoteposts: bool, }
+    struct MuteScope { only_reposts: bool, only_quoteposts: bool, }
 }
 
 stored! {

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// The hash of a DID or a list URI.
-pub type Node = u64;
+pub type NameHash = u64;
 
 #[derive(Clone, Copy)]
 pub struct Hasher {
@@ -28,7 +28,7 @@ pub enum KeyKind {
 
 impl KeyKind {
     #[inline]
-    pub fn key(self, source: Node, target: Node) -> u64 {
+    pub fn key(self, source: NameHash, target: NameHash) -> u64 {
         filter::mix(source ^ self as u64, target)
     }
 
@@ -44,7 +44,7 @@ impl KeyKind {
 
 impl Hasher {
     #[inline]
-    pub fn node(self, name: impl AsRef<[u8]>) -> Node {
+    pub fn node(self, name: impl AsRef<[u8]>) -> NameHash {
         let name = name.as_ref();
         // Nearly every DID has this length, and a known length lets the hash unroll.
         match <&[u8; 32]>::try_from(name) {

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use super::{
-    keys::{Hasher, Node},
+    keys::{Hasher, NameHash},
     multimap::{Item, Multimap},
 };
 use crate::graph::{Account, Did, EdgeKind, Link, Status};
@@ -87,15 +87,18 @@ impl Lists {
 
     /// The lists that an account subscribes to, each with whether it mutes rather than blocks.
     #[inline]
-    pub fn subscriptions(&self, account: Node) -> impl Iterator<Item = (Node, bool)> + Clone {
+    pub fn subscriptions(
+        &self,
+        account: NameHash,
+    ) -> impl Iterator<Item = (NameHash, bool)> + Clone {
         self.subscriptions.get(account).iter().map(|item| (item.value, item.tag & 1 == 1))
     }
 
     /// Calls `visit` with an account's index and a list, for each list that it blocks.
     pub fn for_each_blocked_list(
         &self,
-        accounts: impl ExactSizeIterator<Item = Node>,
-        mut visit: impl FnMut(usize, Node),
+        accounts: impl ExactSizeIterator<Item = NameHash>,
+        mut visit: impl FnMut(usize, NameHash),
     ) {
         self.subscriptions.get_each(accounts, |index, items| {
             for records in items.chunk_by(|a, b| { a.value } == { b.value }) {
@@ -106,7 +109,7 @@ impl Lists {
         });
     }
 
-    pub fn may_be_in_force(&self, list: Node) -> bool {
+    pub fn may_be_in_force(&self, list: NameHash) -> bool {
         self.owners.get(list).iter().any(|item| self.inactive.get(item.value).is_empty())
     }
 

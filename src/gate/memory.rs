@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::keys::{Hasher, KeyKind, Node};
+use super::keys::{Hasher, KeyKind, NameHash};
 use crate::{
     graph::{Change, Collection, Flags, ListUri, Note},
     store::{Entry, Position},
@@ -36,7 +36,7 @@ struct Shard {
     facts: IndexMap<u64, (Position, Fact), RandomState>,
     forgettings: u64,
     /// The gate knows lists only by their hashes. These never go out of date.
-    names: IndexMap<Node, ListUri, RandomState>,
+    names: IndexMap<NameHash, ListUri, RandomState>,
 }
 
 pub struct Memory(Box<[Mutex<Shard>]>);
@@ -94,11 +94,11 @@ impl Memory {
     }
 
     #[inline]
-    pub fn name(&self, list: Node) -> Option<ListUri> {
+    pub fn name(&self, list: NameHash) -> Option<ListUri> {
         self.shard(list).names.get(&list).cloned()
     }
 
-    pub fn learn_name(&self, list: Node, uri: ListUri) {
+    pub fn learn_name(&self, list: NameHash, uri: ListUri) {
         insert(&mut self.shard(list).names, NAMES_PER_SHARD, list, uri);
     }
 }

@@ -27,7 +27,7 @@ mod view;
 
 pub use found::{Found, Scanned};
 pub use handle::{Gate, WarmUp};
-pub use keys::{Hasher, Node};
+pub use keys::{Hasher, NameHash};
 pub use memory::{Fact, Memory, Ticket, touched};
 pub use options::{GateOptions, Seal};
 pub use snapshot::SnapshotFile;

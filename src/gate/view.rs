@@ -1,7 +1,7 @@
 //! The gate as of one log position, and the questions it can dismiss.
 
 use super::{
-    keys::{Hasher, KeyKind, Node},
+    keys::{Hasher, KeyKind, NameHash},
     layers::{Base, Live},
     lists::Lists,
     prefixes::Prefixes,
@@ -44,7 +44,7 @@ pub struct Maybe {
     /// One flag, or those of a direct mute.
     pub flags: Flags,
     /// The list that it goes through, to which the subscription is certain.
-    pub list: Option<Node>,
+    pub list: Option<NameHash>,
     /// Of the block, mute or membership that has to be there.
     pub key: u64,
 }
@@ -52,8 +52,8 @@ pub struct Maybe {
 /// A question about a list: is `member` on it?
 #[derive(Clone, Copy)]
 struct ListProbe {
-    list: Node,
-    member: Node,
+    list: NameHash,
+    member: NameHash,
     pair: u32,
     flag: Flags,
 }
@@ -118,7 +118,7 @@ impl View {
     /// Probes all of a page's direct edges in one batch: a run of keys for each question asked.
     fn screen_direct(
         &self,
-        nodes: &[(Node, Node)],
+        nodes: &[(NameHash, NameHash)],
         asked: Flags,
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
@@ -151,7 +151,7 @@ impl View {
     /// that someone is on costs anything.
     fn screen_lists(
         &self,
-        nodes: &[(Node, Node)],
+        nodes: &[(NameHash, NameHash)],
         asked: Flags,
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
@@ -211,7 +211,7 @@ impl View {
         run(&mut probes);
     }
 
-    fn passes_second_look(&self, list: Node, member: Node) -> bool {
+    fn passes_second_look(&self, list: NameHash, member: NameHash) -> bool {
         self.contains(KeyKind::MemberAgain.key(list, member)) && self.lists.may_be_in_force(list)
     }
 

@@ -1,8 +1,8 @@
 //! What every source decodes to.
 
 use super::{
-    About, Account, Body, Collection, Cutoff, Did, Label, Micros, Note, Record, RecordKey, Resync,
-    Rkey, Scope, Subject,
+    About, Account, Body, Collection, Cutoff, Did, Label, Micros, MuteScope, Note, Record,
+    RecordKey, Resync, Rkey, Subject,
 };
 
 const MAX_NOTE_BYTES: usize = 8192;
@@ -49,7 +49,7 @@ pub enum Event {
     Mute {
         actor: Did,
         subject: Subject,
-        scope: Option<Scope>,
+        scope: Option<MuteScope>,
     },
     /// Removes all of an account's direct mutes.
     ClearMutes {

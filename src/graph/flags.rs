@@ -1,6 +1,6 @@
 //! The answer for one pair of accounts, from the actor's side.
 
-use super::{EdgeKind, Scope};
+use super::{EdgeKind, MuteScope};
 
 bitflags::bitflags! {
     /// How two accounts are related, from the side of the first: the viewer.
@@ -60,9 +60,9 @@ impl Flags {
     }
 
     /// What one direct mute with this scope means.
-    pub(crate) fn of_mute(scope: Scope) -> Self {
+    pub(crate) fn of_mute(scope: MuteScope) -> Self {
         match scope {
-            Scope::FULL => Self::MUTED,
+            MuteScope::FULL => Self::MUTED,
             _ => Self::from_bits_retain(scope.bits() << 6),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Account, Body, Collection, Record, RecordKey, Scope, Status};
+use super::{Account, Body, Collection, MuteScope, Record, RecordKey, Status};
 
 #[derive(
     Clone,
@@ -76,7 +76,7 @@ pub struct Link {
     pub edge: Edge,
     /// The record's key. Empty for a direct mute, and the record's whole URI for a stray item.
     pub rkey: Arc<str>,
-    pub scope: Scope,
+    pub scope: MuteScope,
 }
 
 impl Link {

@@ -22,7 +22,7 @@ pub use note::{
     Backfill, Gap, GapReason, Load, Note, Notes, Offer, Progress, Publication, Shard, SourceState,
     Stage,
 };
-pub use record::{About, Body, Collection, Record, RecordKey, Scope, Subject};
+pub use record::{About, Body, Collection, MuteScope, Record, RecordKey, Subject};
 pub use sweep::{Cutoff, LONGEST_ARCHIVED_RKEY, Sweep};
 pub use syntax::{
     Did, ListUri, Rev, Rkey, SyntaxError, account_of, date_of_key, is_did, is_handle,

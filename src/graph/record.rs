@@ -109,12 +109,12 @@ impl From<Subject> for Arc<str> {
 
 /// How much of an account a mute covers. With either flag set the account as a whole is not muted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Scope {
+pub struct MuteScope {
     pub only_reposts: bool,
     pub only_quoteposts: bool,
 }
 
-impl Scope {
+impl MuteScope {
     pub const FULL: Self = Self { only_reposts: false, only_quoteposts: false };
 
     pub fn bits(self) -> u8 {
@@ -134,7 +134,7 @@ pub enum Body {
     List { modlist: bool, about: Option<Arc<About>> },
     ListItem { list: ListUri, subject: Did },
     ListBlock { list: ListUri },
-    Mute { subject: Subject, scope: Scope },
+    Mute { subject: Subject, scope: MuteScope },
 }
 
 /// What a list says of itself. It is a stranger's text. 0.1.0 kept none of it.
@@ -165,8 +165,8 @@ impl Body {
     }
 
     /// A mute. Scopes apply to accounts only, so a list's is dropped.
-    pub fn mute(subject: Subject, scope: Scope) -> Self {
-        let scope = if matches!(subject, Subject::List(_)) { Scope::FULL } else { scope };
+    pub fn mute(subject: Subject, scope: MuteScope) -> Self {
+        let scope = if matches!(subject, Subject::List(_)) { MuteScope::FULL } else { scope };
         Self::Mute { subject, scope }
     }
 
@@ -214,7 +214,7 @@ impl Record {
     pub fn link(&self, key: &RecordKey) -> Option<Link> {
         let author = || key.author.clone();
         let mut rkey = key.rkey.clone();
-        let mut scope = Scope::FULL;
+        let mut scope = MuteScope::FULL;
         let edge = match self.body.clone()? {
             Body::Block { subject } => Edge::new(EdgeKind::Block, author(), subject),
             Body::List { modlist: false, .. } => return None,

@@ -59,7 +59,7 @@ impl LocalSink {
 #[async_trait]
 impl Sink for LocalSink {
     fn batch_events(&self) -> usize {
-        self.ingest.store.appetite().batch_events
+        self.ingest.store.batch_sizes().batch_events
     }
 
     async fn commit(&self, events: Vec<Event>) -> Result<()> {

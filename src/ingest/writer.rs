@@ -128,7 +128,7 @@ impl Writer {
         while let Some(first) = self.jobs.recv().await {
             let mut count = first.events.len();
             let mut jobs = vec![first];
-            while count < self.store.appetite().batch_events
+            while count < self.store.batch_sizes().batch_events
                 && let Ok(job) = self.jobs.try_recv()
             {
                 count += job.events.len();
@@ -167,7 +167,7 @@ impl Writer {
                 job.events[job.stored..].iter().map(|event| Arrival { event, is_live: job.is_live })
             });
             let events: Vec<_> = events.collect();
-            let account_records = self.store.appetite().whole_records;
+            let account_records = self.store.batch_sizes().whole_records;
             let bounds = Bounds {
                 sweeps: Sweep::all(&notes),
                 account_records,

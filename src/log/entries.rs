@@ -51,7 +51,7 @@ impl Log {
             if size > room {
                 // Usually the first piece takes them all.
                 pieces.push(Vec::with_capacity(if pieces.is_empty() { count } else { 0 }));
-                room = self.store.appetite().entry_bytes - ENTRY_HEADER_BYTES;
+                room = self.store.batch_sizes().entry_bytes - ENTRY_HEADER_BYTES;
             }
             room = room.saturating_sub(size);
             pieces.last_mut().expect("a piece was just begun").push(change);
@@ -278,7 +278,7 @@ mod tests {
         assert_eq!((pieces.len(), pieces.concat()), (3, changes));
         for piece in pieces {
             let entry = Entry::after(&Head::default(), Micros(1), piece);
-            assert!(entry.encode().len() <= log.store.appetite().entry_bytes);
+            assert!(entry.encode().len() <= log.store.batch_sizes().entry_bytes);
             assert_eq!(Entry::decode(&entry.encode()).unwrap(), entry);
         }
     }

@@ -1,7 +1,7 @@
 //! The one owner of the question "may rows be missing?". Lookups, writes and scans all ask it.
 //!
 //! A CQL server syncs log entries at once but rows only every few seconds, so a crash can lose rows
-//! and keep their entries. The store therefore holds a record, [`Soundness`], of which start of each
+//! and keep their entries. The store therefore holds a record, [`RecoveryRecord`], of which start of each
 //! server the rows have survived. Every instance compares that with the servers each second. When
 //! one has restarted, the rows are in doubt until the writer has applied the end of the log again
 //! and renewed the record. A failed query casts no doubt by itself: it only hastens the comparison.
@@ -26,7 +26,7 @@ use crate::{
     chaos::is_sabotaged,
     graph::Load,
     store::{
-        Head, Mark, Nodes, Position, Redo, Result, Soundness, Store, StoreError, UNSYNCED_SPAN,
+        Head, Mark, Nodes, Position, RecoveryRecord, Redo, Result, Store, StoreError, UNSYNCED_SPAN,
     },
 };
 
@@ -75,7 +75,7 @@ pub struct Recovery {
 }
 
 /// The task that checks, and on the writer mends.
-pub struct Mender {
+pub struct RecoveryTask {
     recovery: Arc<Recovery>,
     is_writer: Box<dyn Fn() -> bool + Send + Sync>,
     /// Doubts that this instance met, which the record's own count may not show.
@@ -96,7 +96,7 @@ impl Recovery {
     pub fn new(
         store: Arc<dyn Store>,
         is_writer: impl Fn() -> bool + Send + Sync + 'static,
-    ) -> (Arc<Self>, Mender) {
+    ) -> (Arc<Self>, RecoveryTask) {
         let verdict = Verdict {
             outcome: Ok(Assurance(0)),
             is_loading: false,
@@ -114,15 +114,15 @@ impl Recovery {
         let is_writer = Box::new(is_writer);
         (
             recovery.clone(),
-            Mender { recovery, is_writer, doubts: 0, absent_since: None, syncing: None },
+            RecoveryTask { recovery, is_writer, doubts: 0, absent_since: None, syncing: None },
         )
     }
 
     /// For a command, which cannot count on a writer: it mends the store itself if need be.
     pub async fn standalone(store: Arc<dyn Store>) -> Result<Arc<Self>> {
-        let (recovery, mut mender) = Self::new(store, || true);
-        mender.settle(Duration::MAX).await?;
-        tokio::spawn(mender.run());
+        let (recovery, mut recovery_task) = Self::new(store, || true);
+        recovery_task.settle(Duration::MAX).await?;
+        tokio::spawn(recovery_task.run());
         Ok(recovery)
     }
 
@@ -197,7 +197,7 @@ impl Recovery {
 
     /// Trims the log, except for what a redo may need.
     pub async fn trim_log(&self, retention: Duration) -> Result<()> {
-        let synced = self.store.soundness().await?.map_or(0, |record| record.synced);
+        let synced = self.store.recovery_record().await?.map_or(0, |record| record.synced);
         Log::new(self.store.clone()).trim(retention, synced.saturating_add(1)).await
     }
 
@@ -213,7 +213,7 @@ impl Recovery {
     }
 }
 
-impl Mender {
+impl RecoveryTask {
     /// Runs while anyone has the [`Recovery`]. Fails only if the store is beyond retrying.
     pub async fn run(mut self) -> Result<()> {
         while Arc::strong_count(&self.recovery) > 1 {
@@ -286,7 +286,7 @@ impl Mender {
     async fn check(&self) -> Result<Findings> {
         let (recovery, store) = (&self.recovery, &self.recovery.store);
         let highest = recovery.highest_head();
-        let record = store.soundness().await?;
+        let record = store.recovery_record().await?;
         let (head, notes) = tokio::try_join!(store.head(), store.notes())?;
         let load = Load::fence(&notes).filter(|_| !is_sabotaged("no-fence")).cloned();
         // Last, so that the record and the head are not from after a restart that this misses.
@@ -317,7 +317,10 @@ impl Mender {
         let store = self.recovery.store.clone();
         let stored = match record {
             Some(record) => record,
-            None => Soundness { synced: self.synced_by_age(&head).await?, ..Soundness::default() },
+            None => RecoveryRecord {
+                synced: self.synced_by_age(&head).await?,
+                ..RecoveryRecord::default()
+            },
         };
         let mut record = stored.clone();
         let absent = record.nodes.keys().filter(|name| !nodes.contains_key(*name));
@@ -350,7 +353,7 @@ impl Mender {
             return Ok(false);
         }
         record.version += 1;
-        store.set_soundness(&record).await?;
+        store.set_recovery_record(&record).await?;
         Ok(record.redo.is_some() || stored.redo.is_some())
     }
 
@@ -382,7 +385,7 @@ impl Mender {
         Ok(Some(next))
     }
 
-    fn synced_by_now(&mut self, record: &Soundness, head: &Head) -> Position {
+    fn synced_by_now(&mut self, record: &RecoveryRecord, head: &Head) -> Position {
         match self.syncing.filter(|&(.., version)| version == record.version) {
             Some((position, since, _)) if since.elapsed() >= UNSYNCED_SPAN => {
                 self.syncing = None;
@@ -409,7 +412,7 @@ impl Mender {
 }
 
 struct Findings {
-    record: Option<Soundness>,
+    record: Option<RecoveryRecord>,
     nodes: Nodes,
     head: Head,
     /// Rows may have been lost since the record was written.
@@ -417,6 +420,6 @@ struct Findings {
     load: Option<Load>,
 }
 
-fn is_restoring(record: &Soundness) -> bool {
+fn is_restoring(record: &RecoveryRecord) -> bool {
     record.redo.as_ref().is_some_and(|redo| redo.leaving.is_empty())
 }

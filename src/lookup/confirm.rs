@@ -10,8 +10,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Pair, Result, reads::Reads};
 use crate::{
-    gate::{Fact, Maybe, Memory, Node, Ticket, View, touched},
-    graph::{Did, Edge, EdgeKind, Flags, Link, ListState, ListUri, Scope, Sweep},
+    gate::{Fact, Maybe, Memory, NameHash, Ticket, View, touched},
+    graph::{Did, Edge, EdgeKind, Flags, Link, ListState, ListUri, MuteScope, Sweep},
     store::{Direction, StoreError},
 };
 
@@ -42,7 +42,7 @@ impl Finding {
                 let link = Link {
                     edge: Edge::new(kind, from, to),
                     rkey: rkey.clone().unwrap_or_default(),
-                    scope: Scope::FULL,
+                    scope: MuteScope::FULL,
                 };
                 // A block that was loaded directly, without a key, must still show.
                 link.uri().or((kind == EdgeKind::Block).then(|| format!("at://{from}")))
@@ -60,7 +60,7 @@ struct Wanted<'a> {
     lists: Vec<(u64, ListUri)>,
     owners: Vec<(u64, Did)>,
     /// Lists whose names are not known, each with one of its subscribers.
-    names: HashMap<Node, (EdgeKind, &'a str)>,
+    names: HashMap<NameHash, (EdgeKind, &'a str)>,
 }
 
 enum Verdict {
@@ -79,7 +79,7 @@ pub struct Confirmation<'a> {
     sweeps: Arc<Vec<Sweep>>,
     /// What this request has read. `None` is a denial that is in doubt, or a name that was not found.
     facts: HashMap<u64, Option<Fact>>,
-    names: HashMap<Node, Option<ListUri>>,
+    names: HashMap<NameHash, Option<ListUri>>,
     wanted: Wanted<'a>,
     pub findings: Vec<Finding>,
     pub doubtful_pairs: Vec<usize>,
@@ -302,8 +302,8 @@ impl<'a> Confirmation<'a> {
     /// Reads subscriptions until the lists with these hashes have come up, and remembers the others too.
     async fn find_names(
         &self,
-        wanted: HashMap<Node, (EdgeKind, &str)>,
-    ) -> Result<HashMap<Node, Option<ListUri>>> {
+        wanted: HashMap<NameHash, (EdgeKind, &str)>,
+    ) -> Result<HashMap<NameHash, Option<ListUri>>> {
         let mut by_subscriber = std::collections::BTreeMap::<_, HashSet<_>>::new();
         wanted.iter().for_each(|(&list, &subscriber)| {
             _ = by_subscriber.entry(subscriber).or_default().insert(list)
@@ -321,8 +321,8 @@ impl<'a> Confirmation<'a> {
         &self,
         kind: EdgeKind,
         subscriber: &str,
-        mut lists: HashSet<Node>,
-    ) -> Result<Vec<(Node, ListUri)>> {
+        mut lists: HashSet<NameHash>,
+    ) -> Result<Vec<(NameHash, ListUri)>> {
         let (mut found, mut after) = (Vec::new(), Arc::<str>::default());
         loop {
             let links = self

@@ -19,7 +19,7 @@ use crate::{
     log::Role,
     source::{
         archive, coverage,
-        xrpc::{Service, host_of},
+        xrpc::{Remote, host_of},
     },
     store::Store,
 };
@@ -27,7 +27,7 @@ use crate::{
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Archive {
-    pub service: Service,
+    pub service: Remote,
     pub checks_disk: bool,
 }
 

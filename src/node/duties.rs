@@ -35,7 +35,7 @@ pub struct Sources {
     pub repos: Option<Arc<dyn Repositories>>,
     pub dialer: Arc<dyn Dialer>,
     pub labelers: Vec<Endpoint>,
-    pub bsync: Option<xrpc::Service>,
+    pub bsync: Option<xrpc::Remote>,
 }
 
 /// The sources, each with its health.
@@ -43,7 +43,7 @@ pub struct Watched {
     sources: Sources,
     stream: Option<(Endpoint, Arc<Health>)>,
     labelers: Vec<(Endpoint, Arc<Health>)>,
-    bsync: Option<(xrpc::Service, Arc<Health>)>,
+    bsync: Option<(xrpc::Remote, Arc<Health>)>,
 }
 
 impl Watched {

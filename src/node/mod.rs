@@ -67,14 +67,14 @@ impl Node {
         let states = move || reported.iter().map(|health| health.state()).collect();
         let leadership = Arc::new(Leadership::new(store.clone(), options.address, states));
         let role = leadership.role();
-        let (recovery, mut mender) =
+        let (recovery, mut recovery_task) =
             Recovery::new(store.clone(), move || role.borrow().term().is_some());
         let (gate, retention) = (options.gate.clone(), options.log_retention);
         let opening =
             GateTasks::open(store.clone(), recovery.clone(), leadership.clone(), gate, retention);
         let (opened, checked) = tokio::join!(opening, async {
             leadership.claim().await;
-            mender.settle(FIRST_MENDING).await
+            recovery_task.settle(FIRST_MENDING).await
         });
         let ((gate, gate_tasks), ()) = (opened?, checked?);
         let (ingest, writer) = Ingest::new(store.clone(), recovery.clone(), Some(gate.clone()));
@@ -112,7 +112,7 @@ impl Node {
         let (mut front, mut back) = (Tasks::default(), Tasks::default());
         back.spawn_graceful("the gate", gate_tasks.run(back.stop.clone()));
         back.spawn("the write path", async { Ok(writer.run().await?) });
-        back.spawn("recovery", async { Ok(mender.run().await?) });
+        back.spawn("recovery", async { Ok(recovery_task.run().await?) });
         let competing = leadership.clone();
         back.spawn("the lease", async move { competing.run().await });
         let watching = coverage.clone();

@@ -28,7 +28,7 @@ pub struct Options {
     pub counts: bool,
     pub history: Option<HistoryOptions>,
     pub list_search: bool,
-    pub resolver: Option<xrpc::Service>,
+    pub resolver: Option<xrpc::Remote>,
     pub dataplane: Option<(TcpListener, dataplane::Options)>,
 }
 

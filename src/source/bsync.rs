@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use super::{
     Health, Sink, coverage,
     wire::Decoded,
-    xrpc::{self, Service},
+    xrpc::{self, Remote},
 };
 use crate::{
     backoff::Backoff,
-    graph::{Event, Micros, Note, Progress, Scope, account_of},
+    graph::{Event, Micros, MuteScope, Note, Progress, account_of},
 };
 
 /// bsync holds an empty poll open; this is only for a server that doesn't.
@@ -41,13 +41,13 @@ struct MuteOperation {
     only_quoteposts: bool,
 }
 
-pub fn health(service: &Service) -> Health {
+pub fn health(service: &Remote) -> Health {
     let host = xrpc::host_of(service.url());
     Health::new(format!("{}://{host}", service.url().scheme()), format!("bsync:{host}"))
 }
 
 /// Returns only if the sink gives up.
-pub async fn follow(service: Service, sink: Arc<dyn Sink>, health: Arc<Health>) -> Result<()> {
+pub async fn follow(service: Remote, sink: Arc<dyn Sink>, health: Arc<Health>) -> Result<()> {
     let mut cursor = coverage::progress(&sink.notes().await?, &health.note_name)
         .and_then(|progress| progress.cursor);
     // Even an empty log supplies mutes: it says that there are none.
@@ -88,7 +88,7 @@ pub async fn follow(service: Service, sink: Arc<dyn Sink>, health: Arc<Health>) 
     }
 }
 
-async fn scan(service: &Service, cursor: Option<u64>) -> Result<(Decoded, Option<u64>)> {
+async fn scan(service: &Remote, cursor: Option<u64>) -> Result<(Decoded, Option<u64>)> {
     let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
     let request = service.request(Method::POST, "/bsync.Service/ScanMuteOperations");
     let reply = xrpc::send_once(request.json(&json!({"cursor": cursor, "limit": 1000}))).await?;
@@ -112,7 +112,7 @@ fn event(operation: Value) -> Result<Option<Event>> {
         serde_json::from_value(operation)?;
     let actor = actor_did.parse()?;
     let scope = match (r#type.as_str(), r#type.as_u64()) {
-        (Some("TYPE_ADD"), _) | (_, Some(1)) => Some(Scope { only_reposts, only_quoteposts }),
+        (Some("TYPE_ADD"), _) | (_, Some(1)) => Some(MuteScope { only_reposts, only_quoteposts }),
         (Some("TYPE_REMOVE"), _) | (_, Some(2)) => None,
         (Some("TYPE_CLEAR"), _) | (_, Some(3)) => return Ok(Some(Event::ClearMutes { actor })),
         _ => bail!("unknown type"),

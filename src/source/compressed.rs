@@ -11,7 +11,7 @@ use zstd::bulk::Decompressor;
 use super::{
     Endpoint, MAX_MESSAGE_BYTES, Protocol,
     socket::{Dialer, Socket, Websockets},
-    xrpc::{self, Service},
+    xrpc::{self, Remote},
 };
 
 /// Dials without compression where the host offers none.
@@ -19,7 +19,7 @@ pub struct Compressed;
 
 /// Fetched for each connection: it is small, and the host refuses one that is out of date.
 async fn dictionary(endpoint: &Endpoint) -> Result<(u32, Decompressor<'static>)> {
-    let service = Service::new(endpoint.service(), None, false)?;
+    let service = Remote::new(endpoint.service(), None, false)?;
     let request = service.request(Method::GET, "/xrpc/network.bsky.jetstream.getZstdDictionary");
     let bytes = xrpc::body(xrpc::send_once(request).await?).await?;
     let id =

@@ -4,12 +4,12 @@
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 
-use super::xrpc::{self, Service};
+use super::xrpc::{self, Remote};
 use crate::graph::{Did, is_handle};
 
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
-pub async fn resolve(resolver: &Service, handle: &str) -> Result<Did> {
+pub async fn resolve(resolver: &Remote, handle: &str) -> Result<Did> {
     #[derive(serde::Deserialize)]
     struct Resolved {
         did: Did,

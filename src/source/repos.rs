@@ -9,7 +9,7 @@ use tokio_util::io::StreamReader;
 
 use super::{
     file::repo::{self, Repo},
-    xrpc::{Refusal, Service},
+    xrpc::{Refusal, Remote},
 };
 use crate::graph::{Did, Event, Micros};
 
@@ -31,7 +31,7 @@ pub trait Repositories: Send + Sync {
 }
 
 #[async_trait]
-impl Repositories for Service {
+impl Repositories for Remote {
     async fn get_repo(&self, did: &Did) -> Result<Repo> {
         let request =
             self.request(Method::GET, "/xrpc/com.atproto.sync.getRepo").query(&[("did", did)]);
@@ -73,7 +73,7 @@ fn unserved(error: &anyhow::Error) -> Option<Fetched> {
         .then(|| Fetched::Unserved { error: error.into() })
 }
 
-pub async fn list_repos(service: &Service) -> Result<Vec<Did>> {
+pub async fn list_repos(service: &Remote) -> Result<Vec<Did>> {
     let (mut dids, mut cursor) = (Vec::new(), None);
     loop {
         let request = service.request(Method::GET, "/xrpc/com.atproto.sync.listRepos");

@@ -31,7 +31,7 @@ pub struct Refusal {
 }
 
 #[derive(Clone)]
-pub struct Service {
+pub struct Remote {
     client: reqwest::Client,
     /// Without the credentials and query that it was given, so that it is safe to show.
     url: Url,
@@ -39,7 +39,7 @@ pub struct Service {
     key: Option<String>,
 }
 
-impl Service {
+impl Remote {
     /// A relay answers `getRepo` with a redirect to whichever server the account names. Following
     /// that is the operator's choice, and even then only to a named host over HTTPS.
     pub fn new(url: Url, key: Option<String>, follow_redirects: bool) -> Result<Self> {

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 pub use embedded::Embedded;
 pub use entry::{Entry, Head, Mark, Position};
 pub use scan::{
-    Page, Resume, Row, Table, is_empty, persistently, retrying, scan_pages, scan_table,
+    Page, Row, ScanCursor, Table, is_empty, persistently, retrying, scan_pages, scan_table,
 };
 
 pub use self::scylla::{Scylla, ScyllaOptions, ScyllaUrl, Tls, migrate};
@@ -97,7 +97,7 @@ pub type Nodes = BTreeMap<String, i64>;
 
 /// How far the rows are known to have survived. Only [`crate::log::Recovery`] reads or writes it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Soundness {
+pub struct RecoveryRecord {
     /// Rises with each write, so that a late one loses.
     pub version: u64,
     /// Rises whenever rows may have been lost.
@@ -120,7 +120,7 @@ pub struct Redo {
 
 /// How much a store is best given at once.
 #[derive(Clone, Copy)]
-pub struct Appetite {
+pub struct BatchSizes {
     pub batch_events: usize,
     pub entry_bytes: usize,
     /// From about this many events on, a bulk load repays its fixed costs.
@@ -148,7 +148,7 @@ impl<T: LogStore + Rows + Scans + Bulk> Store for T {}
 #[async_trait]
 pub trait LogStore: Send + Sync {
     fn identity(&self) -> Identity;
-    fn appetite(&self) -> Appetite;
+    fn batch_sizes(&self) -> BatchSizes;
     /// The time by the store's clock.
     fn now(&self) -> Micros;
 
@@ -174,8 +174,8 @@ pub trait LogStore: Send + Sync {
 
     async fn nodes(&self) -> Result<Nodes>;
     /// `None` until it has first been written.
-    async fn soundness(&self) -> Result<Option<Soundness>>;
-    async fn set_soundness(&self, soundness: &Soundness) -> Result<()>;
+    async fn recovery_record(&self) -> Result<Option<RecoveryRecord>>;
+    async fn set_recovery_record(&self, soundness: &RecoveryRecord) -> Result<()>;
 
     /// Where generations are published. `None` where there are no other instances to load them.
     fn chunks(&self) -> Option<&dyn Chunks> {
@@ -259,15 +259,19 @@ pub trait Rows: Send + Sync {
 pub trait Scans: Send + Sync {
     /// How many ranges a table is scanned in. They may be scanned in parallel.
     fn ranges(&self, table: Table) -> usize;
-    async fn scan(&self, table: Table, range: usize, resume: Resume) -> Result<Page<Row>>;
+    async fn scan(&self, table: Table, range: usize, resume: ScanCursor) -> Result<Page<Row>>;
     /// All of one account's records.
-    async fn scan_author(&self, author: &Did, resume: Resume) -> Result<Page<(RecordKey, Record)>>;
+    async fn scan_author(
+        &self,
+        author: &Did,
+        resume: ScanCursor,
+    ) -> Result<Page<(RecordKey, Record)>>;
 
     /// A scan of [`Table::Edges`] that allocates nothing for a row.
     async fn scan_hashes(
         &self,
         range: usize,
-        resume: Resume,
+        resume: ScanCursor,
         hasher: EdgeHasher,
     ) -> Result<Page<u64>>;
 }

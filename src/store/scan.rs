@@ -37,21 +37,23 @@ pub enum Row {
 }
 
 /// Where a scan goes on; `None` at its start.
-pub type Resume = Option<Vec<u8>>;
+pub type ScanCursor = Option<Vec<u8>>;
 
 /// A page may be empty and yet not the last.
 pub struct Page<T> {
     pub items: Vec<T>,
-    pub next: Resume,
+    pub next: ScanCursor,
 }
 
 /// Every page of one range. A failed page is asked for again, never skipped; if it keeps failing,
 /// so does the scan.
-pub fn scan_pages<T, F>(fetch: impl Fn(Resume) -> F + Clone) -> impl Stream<Item = Result<Vec<T>>>
+pub fn scan_pages<T, F>(
+    fetch: impl Fn(ScanCursor) -> F + Clone,
+) -> impl Stream<Item = Result<Vec<T>>>
 where
     F: Future<Output = Result<Page<T>>>,
 {
-    stream::try_unfold(Some(None), move |resume: Option<Resume>| {
+    stream::try_unfold(Some(None), move |resume: Option<ScanCursor>| {
         let fetch = fetch.clone();
         async move {
             let Some(resume) = resume else { return Ok(None) };
@@ -113,7 +115,7 @@ mod tests {
     #[tokio::test]
     async fn goes_past_an_empty_page_and_asks_again_for_a_failed_one() {
         let has_failed = &Cell::new(false);
-        let pages = scan_pages(|resume: Resume| async move {
+        let pages = scan_pages(|resume: ScanCursor| async move {
             match resume.as_deref() {
                 None => Ok(Page { items: vec![], next: Some(vec![1]) }),
                 Some([1]) if !has_failed.replace(true) => {

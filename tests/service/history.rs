@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use blocksieve::unstable::{
     graph::{self, Account, Body, Change, Collection, Micros, Record, RecordKey, Rev, Status},
-    history::{Action, Cascade, Cursor, Filter, Kind, Role, Row, Shelf},
+    history::{Action, Cascade, Cursor, Filter, Kind, Party, Row, Shelf},
     store::{Entry, Head, Mark},
 };
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
@@ -231,10 +231,10 @@ fn random_change(random: &mut fastrand::Rng) -> Change {
 }
 
 fn filters() -> impl Strategy<Value = Filter> {
-    let named = (select(&Role::ALL[..]), 0..45u8).prop_map(|(role, number)| match role {
-        Role::List => (role, graph::ListUri::new(&name(number % 7), "l").to_string()),
-        Role::Actor => (role, name(number % 7).to_string()),
-        Role::Subject => (role, name(number).to_string()),
+    let named = (select(&Party::ALL[..]), 0..45u8).prop_map(|(role, number)| match role {
+        Party::List => (role, graph::ListUri::new(&name(number % 7), "l").to_string()),
+        Party::Actor => (role, name(number % 7).to_string()),
+        Party::Subject => (role, name(number).to_string()),
     });
     let (kinds, actions) = (
         select(&[Kind::Block, Kind::ListBlock, Kind::ListItem][..]),

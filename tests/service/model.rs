@@ -10,7 +10,7 @@ use blocksieve::unstable::{
     ServeArgs,
     app::Service,
     from_flags,
-    graph::{Event, Flags, Micros, Scope},
+    graph::{Event, Flags, Micros, MuteScope},
     source::{Protocol, wire},
 };
 use proptest::{
@@ -229,7 +229,7 @@ impl Names {
         Event::Mute {
             actor: self.account(mute.actor).parse().unwrap(),
             subject: subject.parse().unwrap(),
-            scope: mute.scope.map(Scope::from_bits),
+            scope: mute.scope.map(MuteScope::from_bits),
         }
     }
 }

@@ -79,7 +79,7 @@ async fn rows_are_read_back_by_every_route(site: Site) {
     // `s1` is a prefix of `s10`.
     let edges =
         ["s1", "s"].map(|subject| Edge::new(EdgeKind::Block, account("a"), account(subject)));
-    let link = Link { edge: edges[0].clone(), rkey: "r1".into(), scope: Scope::FULL };
+    let link = Link { edge: edges[0].clone(), rkey: "r1".into(), scope: MuteScope::FULL };
     assert_eq!(store.links(&edges, 9).await.unwrap(), [vec![link.clone()], vec![]]);
     assert_eq!(
         store.listing(EdgeKind::Block, &account("s1"), Direction::Incoming, "", 5).await.unwrap(),

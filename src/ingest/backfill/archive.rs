@@ -18,7 +18,7 @@ use crate::{
         Endpoint, Protocol, Sink,
         archive::{self, Piece, Place},
         wire::Decoded,
-        xrpc::{Service, host_of},
+        xrpc::{Remote, host_of},
     },
 };
 
@@ -26,7 +26,7 @@ use crate::{
 const MOST_RECORDS: u64 = 400_000_000;
 
 /// The bulk load of an archive that has numbered this many events.
-pub fn plan(service: &Service, length: u64, data_dir: PathBuf) -> Plan {
+pub fn plan(service: &Remote, length: u64, data_dir: PathBuf) -> Plan {
     let source = format!("the archive of {}", host_of(service.url()));
     Plan {
         source,
@@ -39,7 +39,7 @@ pub fn plan(service: &Service, length: u64, data_dir: PathBuf) -> Plan {
 
 /// Reads the archive by the bulk path. Returns the gate of a store that it has filled.
 pub async fn backfill_in_bulk(
-    service: &Service,
+    service: &Remote,
     (loader, target): (&Loader, &dyn Sink),
     gate: Option<&GateOptions>,
     bar: &ProgressBar,
@@ -57,7 +57,7 @@ pub async fn backfill_in_bulk(
 
 /// Reads the archive into `sink`, from its bookmark on.
 pub async fn backfill(
-    service: &Service,
+    service: &Remote,
     sink: &dyn Sink,
     bar: &ProgressBar,
     tally: &mut Tally,

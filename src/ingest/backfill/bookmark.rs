@@ -6,7 +6,7 @@ use crate::{
     graph::{Backfill, Event, Micros, Note},
     source::{
         Sink,
-        xrpc::{Service, host_of},
+        xrpc::{Remote, host_of},
     },
 };
 
@@ -20,7 +20,7 @@ pub struct Bookmark {
 
 impl Bookmark {
     /// `what` tells apart runs against one host that must not resume each other.
-    pub async fn open(sink: &dyn Sink, service: &Service, what: &str) -> Result<Self> {
+    pub async fn open(sink: &dyn Sink, service: &Remote, what: &str) -> Result<Self> {
         let host = host_of(service.url());
         let name = format!("backfill:{host}:{what}");
         let state = match sink.notes().await?.remove(&name) {

@@ -11,7 +11,7 @@ use crate::{
     source::{
         Sink,
         repos::{Fetched, fetch_repo, list_repos},
-        xrpc::Service,
+        xrpc::Remote,
     },
 };
 
@@ -21,7 +21,7 @@ const REPOS_AT_ONCE: usize = 32;
 
 /// Loads `named`, or with none of those every repository that the host lists.
 pub async fn backfill(
-    service: &Service,
+    service: &Remote,
     named: Vec<Did>,
     sink: &dyn Sink,
     bar: &ProgressBar,

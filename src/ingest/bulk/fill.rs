@@ -92,7 +92,7 @@ async fn pass(
         found,
         stage: filling.stager(),
     };
-    let enough = BATCH_EVENTS.min(store.appetite().batch_events);
+    let enough = BATCH_EVENTS.min(store.batch_sizes().batch_events);
 
     // Rows that are written, and when they will have been synced.
     let (mut syncing, mut unwritten) = (None, None);

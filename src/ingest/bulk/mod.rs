@@ -83,7 +83,7 @@ impl Loader {
             return Ok(None);
         }
         let spool = Spool::open(plan, &format!("{:x}", fence.store.identity().id))?;
-        check_disk(plan, &spool, fence.store.appetite().local_record_bytes)?;
+        check_disk(plan, &spool, fence.store.batch_sizes().local_record_bytes)?;
         let Some(claim) = Claim::take(fence, plan, spool.id()).await? else {
             return Ok(None);
         };

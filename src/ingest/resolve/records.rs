@@ -3,8 +3,8 @@
 use super::workspace::{Workspace, label_key};
 use crate::{
     graph::{
-        Awaiting, Body, Collection, DAY, Did, Label, Micros, Record, RecordKey, Rev, Scope, Status,
-        Subject, Sweep,
+        Awaiting, Body, Collection, DAY, Did, Label, Micros, MuteScope, Record, RecordKey, Rev,
+        Status, Subject, Sweep,
     },
     ingest::drops::Cause,
 };
@@ -68,7 +68,7 @@ impl Workspace {
         }
     }
 
-    pub fn set_mute(&mut self, actor: &Did, subject: &Subject, scope: Option<Scope>) {
+    pub fn set_mute(&mut self, actor: &Did, subject: &Subject, scope: Option<MuteScope>) {
         let key = RecordKey::of_direct_mute(actor.clone(), subject.clone());
         let edit = self.records.get_mut(&key).expect("every event's record is loaded");
         edit.time = Micros::now();

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use serde::Serialize;
 
 use super::{
-    row::{Action, Cursor, Kind, Role, Row},
+    row::{Action, Cursor, Kind, Party, Row},
     segment::{BLOCK_ROWS, Projected, Segment, Sidecars},
     shelf::Shelf,
 };
@@ -18,7 +18,7 @@ const LONGEST_REPLAY: Duration = Duration::from_secs(72 * 3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    pub names: Vec<(Role, String)>,
+    pub names: Vec<(Party, String)>,
     pub kind: Option<Kind>,
     pub action: Option<Action>,
     /// Included.
@@ -36,7 +36,7 @@ impl Filter {
         self.overlaps(row.time, row.time)
             && self.kind.is_none_or(|kind| kind == row.kind)
             && self.action.is_none_or(|action| action == row.action)
-            && self.names.iter().all(|(role, name)| row.name(*role) == Some(name))
+            && self.names.iter().all(|(party, name)| row.name(*party) == Some(name))
     }
 }
 
@@ -134,18 +134,18 @@ impl<'a> Cascade<'a> {
         let Filter { names, kind, action, .. } = self.filter;
         if !names
             .iter()
-            .all(|(role, name)| sidecars.filter.contains(role.hash(name, self.shelf.seed)))
+            .all(|(party, name)| sidecars.filter.contains(party.hash(name, self.shelf.seed)))
         {
             return Ok(Outcome::ByFilter);
         }
 
         let (file, mut candidates) = (&File::open(path)?, RoaringBitmap::new());
         candidates.insert_range(rows);
-        for (role, name) in names {
-            let page = sidecars.postings(file, role.hash(name, self.shelf.seed))?;
+        for (party, name) in names {
+            let page = sidecars.postings(file, party.hash(name, self.shelf.seed))?;
             let postings = page
                 .into_iter()
-                .filter(|postings| (postings.role, &postings.name) == (*role, name));
+                .filter(|postings| (postings.party, &postings.name) == (*party, name));
             candidates &= postings.flat_map(|postings| postings.rows).collect::<RoaringBitmap>();
         }
         if !candidates.is_empty() && (kind.is_some() || action.is_some()) {
@@ -182,7 +182,7 @@ impl<'a> Cascade<'a> {
         let rows = shelf.tail.iter().flat_map(|chunk| chunk.iter());
         rows.filter(move |row| {
             filter.matches(row)
-                && !shelf.is_hidden(Role::Actor.hash(&row.actor, shelf.seed), row.time)
+                && !shelf.is_hidden(Party::Actor.hash(&row.actor, shelf.seed), row.time)
         })
     }
 

@@ -16,7 +16,7 @@ use std::{
 use anyhow::Result;
 pub use cascade::{Cascade, Filter, Pruned};
 use futures_util::TryStreamExt;
-pub use row::{Action, Cursor, Kind, Role, Row};
+pub use row::{Action, Cursor, Kind, Party, Row};
 pub use shelf::Shelf;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;

@@ -81,13 +81,13 @@ impl From<FirstRow> for Row {
 
 /// Which of a row's names a query speaks of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Role {
+pub enum Party {
     Actor,
     Subject,
     List,
 }
 
-impl Role {
+impl Party {
     pub const ALL: [Self; 3] = [Self::Actor, Self::Subject, Self::List];
 
     pub fn hash(self, name: &str, seed: u64) -> u64 {
@@ -96,11 +96,11 @@ impl Role {
 }
 
 impl Row {
-    pub fn name(&self, role: Role) -> Option<&str> {
-        match (role, self.kind) {
-            (Role::Actor, _) => Some(&self.actor),
-            (Role::Subject, _) | (Role::List, Kind::ListBlock) => Some(&self.subject),
-            (Role::List, _) => self.list.as_deref(),
+    pub fn name(&self, party: Party) -> Option<&str> {
+        match (party, self.kind) {
+            (Party::Actor, _) => Some(&self.actor),
+            (Party::Subject, _) | (Party::List, Kind::ListBlock) => Some(&self.subject),
+            (Party::List, _) => self.list.as_deref(),
         }
     }
 

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::{
     restore::Restore,
-    row::{Role, Row},
+    row::{Party, Row},
     segment::{Place, Segment, Stretch},
 };
 use crate::{
@@ -132,7 +132,7 @@ impl Shelf {
 
     /// Hides what an account did up to its deletion.
     pub fn hide(&mut self, did: &Did, deleted: Micros) {
-        let actor = Role::Actor.hash(did, self.seed);
+        let actor = Party::Actor.hash(did, self.seed);
         // An account's return may lower its cutoff, which must not bring its past back into view.
         if self.deleted.get(&actor) < Some(&deleted) {
             Arc::make_mut(&mut self.deleted).insert(actor, deleted);
@@ -156,7 +156,7 @@ impl Shelf {
     pub fn close(&mut self) -> Result<()> {
         let rows = self.tail.iter().flat_map(|chunk| chunk.iter());
         let rows: Vec<_> = rows
-            .filter(|row| !self.is_hidden(Role::Actor.hash(&row.actor, self.seed), row.time))
+            .filter(|row| !self.is_hidden(Party::Actor.hash(&row.actor, self.seed), row.time))
             .cloned()
             .collect();
         let path = self.folder.join(format!("{:010}.rows", self.next_number));

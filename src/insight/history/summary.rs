@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     cascade::Cascade,
-    row::{Action, Kind, Role},
+    row::{Action, Kind, Party},
     segment::{Projected, Sidecars},
 };
 use crate::graph::Micros;
@@ -76,8 +76,8 @@ impl Cascade<'_> {
 
         let [subjects, actors] = names;
         Ok(Summary {
-            top_subjects: self.leaders(Role::Subject, subjects, top),
-            top_actors: self.leaders(Role::Actor, actors, top),
+            top_subjects: self.leaders(Party::Subject, subjects, top),
+            top_actors: self.leaders(Party::Actor, actors, top),
             buckets: buckets
                 .into_iter()
                 .map(|(index, tally)| (Micros(index.saturating_mul(width)), tally))
@@ -87,7 +87,7 @@ impl Cascade<'_> {
 
     fn leaders(
         &mut self,
-        role: Role,
+        party: Party,
         names: HashMap<u64, Standing>,
         top: usize,
     ) -> Vec<(String, Tally)> {
@@ -101,17 +101,17 @@ impl Cascade<'_> {
         }
         names.sort_unstable_by_key(rank);
         let named = |(hash, standing): (u64, Standing)| {
-            Some((self.named(role, hash, standing.segment)?, standing.changes.map(u64::from)))
+            Some((self.named(party, hash, standing.segment)?, standing.changes.map(u64::from)))
         };
         names.into_iter().filter_map(named).collect()
     }
 
-    fn named(&mut self, role: Role, hash: u64, segment: Option<u32>) -> Option<String> {
-        let is_it = |name: &str| role.hash(name, self.shelf.seed) == hash;
+    fn named(&mut self, party: Party, hash: u64, segment: Option<u32>) -> Option<String> {
+        let is_it = |name: &str| party.hash(name, self.shelf.seed) == hash;
         let Some(number) = segment else {
             return self
                 .tail()
-                .filter_map(|row| row.name(role))
+                .filter_map(|row| row.name(party))
                 .find(|name| is_it(name))
                 .map(Into::into);
         };

@@ -38,7 +38,7 @@ pub struct Api {
     pub history: Option<History>,
     pub search: Option<Arc<Search>>,
     /// Turns handles into DIDs, for the page.
-    pub resolver: Option<xrpc::Service>,
+    pub resolver: Option<xrpc::Remote>,
     pub dataplane: Option<Arc<Outcomes>>,
     pub has_labels: bool,
     pub role: watch::Receiver<Role>,

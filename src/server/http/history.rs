@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     graph::{Did, ListUri, Micros, Subject, date_of_key},
-    insight::history::{Action, Cascade, Cursor, Filter, History, Kind, Pruned, Role, Row},
+    insight::history::{Action, Cascade, Cursor, Filter, History, Kind, Party, Pruned, Row},
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -90,10 +90,10 @@ impl Filters {
         let Self { actor, subject, list, kind, action, from, to } = self;
         let names: [Option<std::sync::Arc<str>>; 3] =
             [actor.map(Into::into), subject.map(Into::into), list.map(Into::into)];
-        let names = Role::ALL
+        let names = Party::ALL
             .into_iter()
             .zip(names)
-            .filter_map(|(role, name)| Some((role, name?.to_string())));
+            .filter_map(|(party, name)| Some((party, name?.to_string())));
         let filter = Filter { names: names.collect(), kind, action, from, to };
         let outcome = history.query(api.sieve.gate.position(), filter, run).await;
         outcome.ok_or_else(|| {

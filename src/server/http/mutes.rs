@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Api, Reply, Request, error::ApiError, listings::page_of, request::Query};
 use crate::{
-    graph::{Did, EdgeKind, Event, Flags, Link, Scope, Subject},
+    graph::{Did, EdgeKind, Event, Flags, Link, MuteScope, Subject},
     log::{Destination, Term},
     source::xrpc,
     store::Direction,
@@ -46,7 +46,7 @@ fn forwarding_client() -> reqwest::Result<reqwest::Client> {
     responses((status = 200, body = inline(Written))))]
 pub async fn mute(api: &Api, request: &Request) -> Reply {
     let query = Query::of(request.uri());
-    let scope = Scope {
+    let scope = MuteScope {
         only_reposts: query.optional("onlyReposts")?.unwrap_or(false),
         only_quoteposts: query.optional("onlyQuoteposts")?.unwrap_or(false),
     };
@@ -113,9 +113,9 @@ pub async fn mutes(api: &Api, request: &Request) -> Reply {
     Ok(page_of("mutes", items.iter().map(to_mute), cursor))
 }
 
-async fn set(api: &Api, request: &Request, query: &Query<'_>, scope: Option<Scope>) -> Reply {
+async fn set(api: &Api, request: &Request, query: &Query<'_>, scope: Option<MuteScope>) -> Reply {
     let (actor, subject) = (query.required("actor")?, query.required("subject")?);
-    if matches!(subject, Subject::List(_)) && scope.is_some_and(|scope| scope != Scope::FULL) {
+    if matches!(subject, Subject::List(_)) && scope.is_some_and(|scope| scope != MuteScope::FULL) {
         return Err(ApiError::invalid(
             "subject",
             "onlyReposts and onlyQuoteposts apply to accounts, not lists",

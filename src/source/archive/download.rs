@@ -8,10 +8,10 @@ use bytes::Bytes;
 use futures_util::{Stream, stream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header};
 
-use crate::source::xrpc::Service;
+use crate::source::xrpc::Remote;
 
 struct Download<'a> {
-    service: &'a Service,
+    service: &'a Remote,
     name: &'a str,
     reply: Response,
     /// Names the version of the file, which compaction may rewrite.
@@ -21,12 +21,12 @@ struct Download<'a> {
     broke_at: Option<u64>,
 }
 
-fn request(service: &Service, name: &str) -> RequestBuilder {
+fn request(service: &Remote, name: &str) -> RequestBuilder {
     service.request(Method::GET, "/xrpc/network.bsky.jetstream.getSegment").query(&[("name", name)])
 }
 
 pub async fn segment<'a>(
-    service: &'a Service,
+    service: &'a Remote,
     name: &'a str,
 ) -> Result<impl Stream<Item = io::Result<Bytes>> + 'a> {
     let reply = service.send(request(service, name)).await?;

@@ -19,7 +19,7 @@ use super::{
     file::segment::{Segment, for_each_row},
     socket::{self, Socket, Websockets},
     wire::{self, Decoded},
-    xrpc::{self, Refusal, Service},
+    xrpc::{self, Refusal, Remote},
 };
 use crate::{
     backoff::Backoff,
@@ -94,7 +94,7 @@ pub struct Piece {
 }
 
 struct Run<'a> {
-    service: &'a Service,
+    service: &'a Remote,
     pieces: mpsc::Sender<Piece>,
     piece_events: usize,
     seq: u64,
@@ -106,7 +106,7 @@ struct Run<'a> {
     last_resync: Option<Micros>,
 }
 
-async fn plan(service: &Service, after: u64, tip: Option<u64>) -> Result<Plan> {
+async fn plan(service: &Remote, after: u64, tip: Option<u64>) -> Result<Plan> {
     let mut query =
         json!({"collections": Collection::STREAMED.map(Collection::nsid), "afterSeq": after});
     if let Some(tip) = tip {
@@ -117,13 +117,13 @@ async fn plan(service: &Service, after: u64, tip: Option<u64>) -> Result<Plan> {
 }
 
 /// How many events the archive has numbered, whatever their collections.
-pub async fn length(service: &Service) -> Result<u64> {
+pub async fn length(service: &Remote) -> Result<u64> {
     Ok(plan(service, 0, None).await?.sealed_tip_seq)
 }
 
 /// Sends everything after a place to `pieces`, and waits out passing failures.
 pub async fn read(
-    service: &Service,
+    service: &Remote,
     Place { seq, is_in_crawl }: Place,
     piece_events: usize,
     pieces: mpsc::Sender<Piece>,

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::ByteRecord;
 
 use crate::graph::{
-    About, Body, Collection, Did, Event, ListUri, Micros, Record, RecordKey, Rev, Scope, Subject,
-    split_record_uri,
+    About, Body, Collection, Did, Event, ListUri, Micros, MuteScope, Record, RecordKey, Rev,
+    Subject, split_record_uri,
 };
 
 /// Begins the key made for a record that came without one.
@@ -230,7 +230,7 @@ impl Columns {
         Ok((collection, body))
     }
 
-    fn scope(&self, row: &ByteRecord) -> Result<Scope> {
+    fn scope(&self, row: &ByteRecord) -> Result<MuteScope> {
         let [only_reposts, only_quoteposts] =
             self.scope.map(|at| match value(row, at).map(plain).as_deref() {
                 None | Some("f" | "false" | "0" | "no" | "n") => anyhow::Ok(false),
@@ -239,7 +239,7 @@ impl Columns {
                     bail!("onlyReposts and onlyQuoteposts are true or false, not {other:.100?}")
                 }
             });
-        Ok(Scope { only_reposts: only_reposts?, only_quoteposts: only_quoteposts? })
+        Ok(MuteScope { only_reposts: only_reposts?, only_quoteposts: only_quoteposts? })
     }
 
     fn refuse_swallowed_rows(&self, row: &ByteRecord) -> Result<()> {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, value::to_raw_value};
 
 use crate::{
-    graph::{Did, Event, Micros, Rev, Scope, Subject, split_record_uri},
+    graph::{Did, Event, Micros, MuteScope, Rev, Subject, split_record_uri},
     source::wire::record::{Operation, Payload},
 };
 
@@ -58,7 +58,7 @@ fn record(listed: &Value) -> Result<Option<Event>> {
 fn mute(actor: &Did, profile: &Value) -> Result<Option<Event>> {
     let is_set =
         |theirs: &str, ours: &str| profile["viewer"][theirs] == true || profile[ours] == true;
-    let scope = Scope {
+    let scope = MuteScope {
         only_reposts: is_set("mutedOnlyReposts", "onlyReposts"),
         only_quoteposts: is_set("mutedOnlyQuoteposts", "onlyQuoteposts"),
     };

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::graph::{
-    About, Account, Body, Collection, Event, Micros, Record, RecordKey, Scope, Status,
+    About, Account, Body, Collection, Event, Micros, MuteScope, Record, RecordKey, Status,
 };
 
 /// A string that is borrowed from its message unless it has escapes.
@@ -90,7 +90,7 @@ impl<'a> Payload<'a> {
             }
             Collection::ListBlock => Body::ListBlock { list: subject()?.parse()? },
             Collection::Mute | Collection::DirectMute => {
-                let scope = Scope {
+                let scope = MuteScope {
                     only_reposts: fields.only_reposts == Some(true),
                     only_quoteposts: fields.only_quoteposts == Some(true),
                 };

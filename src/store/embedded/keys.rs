@@ -9,7 +9,7 @@ use crate::{
         ids::{put_did, put_list, put_rkey, split_list},
         json,
     },
-    graph::{Change, Edge, EdgeKind, EdgeRef, LabelKey, Link, Record, RecordKey, Scope},
+    graph::{Change, Edge, EdgeKind, EdgeRef, LabelKey, Link, MuteScope, Record, RecordKey},
     store::{Row, Table},
 };
 
@@ -180,7 +180,7 @@ pub fn writes_of(change: &Change, mut write: impl FnMut(Write, bool)) {
     for (link, is_added) in [(added, true), (removed, false)] {
         let Some(Link { edge, rkey, scope }) = link else { continue };
         let value =
-            is_added.then(|| if scope == Scope::FULL { vec![] } else { vec![scope.bits()] });
+            is_added.then(|| if scope == MuteScope::FULL { vec![] } else { vec![scope.bits()] });
         let mut index = |tree, mut key| {
             put_rkey(&mut key, &rkey);
             write(Write { tree, key, value: value.clone() }, !is_added);
@@ -226,7 +226,7 @@ pub fn to_link(key: &[u8], value: &[u8], is_reversed: bool) -> Result<Link> {
     Ok(Link {
         edge: Edge::new(kind, text(source)?, text(target)?),
         rkey: key.string(Reader::rkey_into)?.into(),
-        scope: Scope::from_bits(value.first().copied().unwrap_or(0)),
+        scope: MuteScope::from_bits(value.first().copied().unwrap_or(0)),
     })
 }
 

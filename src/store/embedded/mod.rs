@@ -21,7 +21,9 @@ use std::{
 use async_trait::async_trait;
 use engine::Engine;
 
-use super::{Appetite, Entry, Head, Identity, Lease, LogStore, Nodes, Position, Result, Soundness};
+use super::{
+    BatchSizes, Entry, Head, Identity, Lease, LogStore, Nodes, Position, RecoveryRecord, Result,
+};
 use crate::{chaos, graph::Micros};
 
 pub struct Embedded {
@@ -70,8 +72,8 @@ impl LogStore for Embedded {
     }
 
     /// The denser a sorted batch is among the rows in memory, the fewer cache misses each row costs.
-    fn appetite(&self) -> Appetite {
-        Appetite {
+    fn batch_sizes(&self) -> BatchSizes {
+        BatchSizes {
             batch_events: 32_768,
             entry_bytes: 4 << 20,
             bulk_events: 50_000,
@@ -133,11 +135,11 @@ impl LogStore for Embedded {
     }
 
     /// Opening the store applied whatever a crash had left only in the log.
-    async fn soundness(&self) -> Result<Option<Soundness>> {
-        Ok(Some(Soundness { synced: Position::MAX, ..Soundness::default() }))
+    async fn recovery_record(&self) -> Result<Option<RecoveryRecord>> {
+        Ok(Some(RecoveryRecord { synced: Position::MAX, ..RecoveryRecord::default() }))
     }
 
-    async fn set_soundness(&self, _: &Soundness) -> Result<()> {
+    async fn set_recovery_record(&self, _: &RecoveryRecord) -> Result<()> {
         Ok(())
     }
 

@@ -26,7 +26,7 @@ use crate::{
         Account, Collection, Did, Edge, EdgeKind, Label, LabelKey, Link, Notes, Record, RecordKey,
         Resync,
     },
-    store::{Direction, EdgeHasher, Page, Result, Resume, Row, Rows, Scans, Table},
+    store::{Direction, EdgeHasher, Page, Result, Row, Rows, ScanCursor, Scans, Table},
 };
 
 const PAGE_ROWS: usize = 20_000;
@@ -246,14 +246,18 @@ impl Scans for Embedded {
         keys::ranges(table)
     }
 
-    async fn scan(&self, table: Table, range: usize, resume: Resume) -> Result<Page<Row>> {
+    async fn scan(&self, table: Table, range: usize, resume: ScanCursor) -> Result<Page<Row>> {
         self.page((Tree::of(table), keys::bounds(table, range, resume)), move |key, value, rows| {
             keys::to_row(table, key, value).map(|row| rows.push(row))
         })
         .await
     }
 
-    async fn scan_author(&self, author: &Did, resume: Resume) -> Result<Page<(RecordKey, Record)>> {
+    async fn scan_author(
+        &self,
+        author: &Did,
+        resume: ScanCursor,
+    ) -> Result<Page<(RecordKey, Record)>> {
         let all = keys::following(keys::of_did(author), |_| {});
         let bounds = (
             Bound::Excluded(resume.unwrap_or_else(|| keys::of_did(author))),
@@ -268,7 +272,7 @@ impl Scans for Embedded {
     async fn scan_hashes(
         &self,
         range: usize,
-        resume: Resume,
+        resume: ScanCursor,
         hasher: EdgeHasher,
     ) -> Result<Page<u64>> {
         let mut ends = Ends::default();

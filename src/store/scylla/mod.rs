@@ -30,8 +30,8 @@ use statements::Statements;
 pub use tls::Tls;
 
 use super::{
-    Appetite, Chunks, Entry, Head, Identity, Lease, LogStore, Mark, Nodes, Position, Result,
-    Soundness, StoreError,
+    BatchSizes, Chunks, Entry, Head, Identity, Lease, LogStore, Mark, Nodes, Position,
+    RecoveryRecord, Result, StoreError,
 };
 use crate::{format::json, graph::Micros};
 
@@ -109,8 +109,8 @@ impl LogStore for Scylla {
     }
 
     /// An entry stays well under the size at which ScyllaDB warns about a cell.
-    fn appetite(&self) -> Appetite {
-        Appetite {
+    fn batch_sizes(&self) -> BatchSizes {
+        BatchSizes {
             batch_events: 2048,
             entry_bytes: 160 << 10,
             bulk_events: 200_000,
@@ -203,13 +203,13 @@ impl LogStore for Scylla {
         nodes::survey(self).await
     }
 
-    async fn soundness(&self) -> Result<Option<Soundness>> {
+    async fn recovery_record(&self) -> Result<Option<RecoveryRecord>> {
         Ok(self.select(&self.statements.soundness, (ONLY,), nodes::to_soundness).await?.pop())
     }
 
-    async fn set_soundness(&self, soundness: &Soundness) -> Result<()> {
+    async fn set_recovery_record(&self, soundness: &RecoveryRecord) -> Result<()> {
         let values = (soundness.version as i64, nodes::soundness_json(soundness.clone()), ONLY);
-        self.write(&self.statements.set_soundness, values).await
+        self.write(&self.statements.set_recovery_record, values).await
     }
 
     fn chunks(&self) -> Option<&dyn Chunks> {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{Scylla, unavailable};
 use crate::{
     graph::Micros,
-    store::{Nodes, Position, Redo, Result, Soundness, StoreError},
+    store::{Nodes, Position, RecoveryRecord, Redo, Result, StoreError},
 };
 
 /// How long the other servers are waited for once one has answered.
@@ -94,14 +94,16 @@ struct StoredSoundness {
     redo: Option<(Position, Vec<String>)>,
 }
 
-pub fn to_soundness((json,): (String,)) -> Result<Soundness> {
+pub fn to_soundness((json,): (String,)) -> Result<RecoveryRecord> {
     let StoredSoundness { version, losses, nodes, synced, redo } =
         serde_json::from_str(&json).map_err(StoreError::damaged)?;
     let redo = redo.map(|(next, leaving)| Redo { next, leaving });
-    Ok(Soundness { version, losses, nodes, synced, redo })
+    Ok(RecoveryRecord { version, losses, nodes, synced, redo })
 }
 
-pub fn soundness_json(Soundness { version, losses, nodes, synced, redo }: Soundness) -> String {
+pub fn soundness_json(
+    RecoveryRecord { version, losses, nodes, synced, redo }: RecoveryRecord,
+) -> String {
     let redo = redo.map(|Redo { next, leaving }| (next, leaving));
     serde_json::to_string(&StoredSoundness { version, losses, nodes, synced, redo })
         .expect("a row always serializes")

@@ -12,7 +12,7 @@ use scylla::{
 };
 
 use super::{Scylla, failed, nodes::sent_only_to, unavailable};
-use crate::store::{Page, Result, Resume, StoreError};
+use crate::store::{Page, Result, ScanCursor, StoreError};
 
 const READS_IN_FLIGHT: usize = 64;
 
@@ -35,8 +35,8 @@ impl Scylla {
         &self,
         statement: &PreparedStatement,
         values: &impl Values,
-        resume: Resume,
-    ) -> Result<(QueryRowsResult, Resume)> {
+        resume: ScanCursor,
+    ) -> Result<(QueryRowsResult, ScanCursor)> {
         let state = resume.map_or_else(PagingState::start, PagingState::new_from_raw_bytes);
         let (result, more) =
             self.session.execute_single_page(statement, values, state).await.map_err(failed)?;
@@ -51,7 +51,7 @@ impl Scylla {
         &self,
         statement: &PreparedStatement,
         values: &impl Values,
-        resume: Resume,
+        resume: ScanCursor,
         parse: impl Fn(R) -> Result<T>,
     ) -> Result<Page<T>> {
         let (result, next) = self.raw_page(statement, values, resume).await?;

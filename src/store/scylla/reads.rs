@@ -11,8 +11,8 @@ use super::{
 use crate::{
     format::json,
     graph::{
-        Account, Collection, Did, Edge, EdgeKind, Label, LabelKey, Link, Notes, Record, RecordKey,
-        Resync, Scope,
+        Account, Collection, Did, Edge, EdgeKind, Label, LabelKey, Link, MuteScope, Notes, Record,
+        RecordKey, Resync,
     },
     store::{Direction, Result, Rows},
 };
@@ -154,7 +154,7 @@ impl Rows for Scylla {
                 let to_link = |(source, target, rkey): (String, String, String)| Link {
                     edge: Edge::new(kind, source, target),
                     rkey: rkey.into(),
-                    scope: Scope::FULL,
+                    scope: MuteScope::FULL,
                 };
                 found.into_iter().map(to_link).collect()
             }

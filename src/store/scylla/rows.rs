@@ -7,7 +7,8 @@ use scylla::value::MaybeUnset;
 use crate::{
     format::json,
     graph::{
-        Account, Body, Collection, Did, Edge, EdgeKind, Link, Micros, Record, RecordKey, Rev, Scope,
+        Account, Body, Collection, Did, Edge, EdgeKind, Link, Micros, MuteScope, Record, RecordKey,
+        Rev,
     },
     store::{Result, StoreError},
 };
@@ -49,7 +50,7 @@ pub fn to_record(row: RecordRow) -> Result<(RecordKey, Record)> {
         }
         Collection::ListBlock => Some(Body::ListBlock { list: list.parse()? }),
         Collection::Mute | Collection::DirectMute => {
-            Some(Body::mute(subject.parse()?, Scope::from_bits(flags)))
+            Some(Body::mute(subject.parse()?, MuteScope::from_bits(flags)))
         }
     };
     let key = RecordKey { author: author.parse()?, collection, rkey: rkey.into() };
@@ -86,7 +87,7 @@ pub fn to_link((kind, source, target, rkey, scope): EdgeRow) -> Result<Link> {
     Ok(Link {
         edge: Edge::new(edge_kind(&kind)?, source, target),
         rkey: rkey.into(),
-        scope: Scope::from_bits(scope.unwrap_or(0) as u8),
+        scope: MuteScope::from_bits(scope.unwrap_or(0) as u8),
     })
 }
 

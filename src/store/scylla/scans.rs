@@ -14,7 +14,7 @@ use super::{
 use crate::{
     format::json,
     graph::{Did, EdgeRef, Record, RecordKey},
-    store::{EdgeHasher, Page, Result, Resume, Row, Scans, StoreError, Table},
+    store::{EdgeHasher, Page, Result, Row, ScanCursor, Scans, StoreError, Table},
 };
 
 /// The token of the partition that a statement would read.
@@ -93,7 +93,7 @@ impl Scans for Scylla {
         }
     }
 
-    async fn scan(&self, table: Table, range: usize, resume: Resume) -> Result<Page<Row>> {
+    async fn scan(&self, table: Table, range: usize, resume: ScanCursor) -> Result<Page<Row>> {
         let cql = &self.statements;
         let statement = match table {
             Table::Records => &cql.scan_records,
@@ -113,7 +113,11 @@ impl Scans for Scylla {
     }
 
     /// A bucket at a time, so that no query meets all of an account's tombstones.
-    async fn scan_author(&self, author: &Did, resume: Resume) -> Result<Page<(RecordKey, Record)>> {
+    async fn scan_author(
+        &self,
+        author: &Did,
+        resume: ScanCursor,
+    ) -> Result<Page<(RecordKey, Record)>> {
         let (&bucket, within) =
             resume.as_deref().and_then(<[u8]>::split_first).unwrap_or((&0, &[]));
         let (key, within) =
@@ -127,7 +131,7 @@ impl Scans for Scylla {
     async fn scan_hashes(
         &self,
         range: usize,
-        resume: Resume,
+        resume: ScanCursor,
         hasher: EdgeHasher,
     ) -> Result<Page<u64>> {
         let window = Window::resume(self.tokens(Table::Edges, range), resume)?;

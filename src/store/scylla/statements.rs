@@ -77,7 +77,7 @@ statements! {
         settled_entry: "SELECT entry FROM log WHERE page = ? AND position = ?",
         set_head: "UPDATE log_head USING TIMESTAMP ? SET position = ?, id = ?, written = ? WHERE singleton = ?",
         set_log_start: "UPDATE log_head USING TIMESTAMP ? SET start = ? WHERE singleton = ?",
-        set_soundness: "UPDATE recovery USING TIMESTAMP ? SET soundness = ? WHERE singleton = ?",
+        set_recovery_record: "UPDATE recovery USING TIMESTAMP ? SET soundness = ? WHERE singleton = ?",
         drop_log_page: "DELETE FROM log WHERE page = ?",
         put_record: "INSERT INTO records (author, bucket, collection, rkey, rev, seen, deleted, subject, list, flags, about) \
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",

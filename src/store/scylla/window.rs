@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Result, Resume, StoreError};
+use crate::store::{Result, ScanCursor, StoreError};
 
 #[derive(Serialize, Deserialize)]
 pub struct Window {
@@ -17,18 +17,18 @@ pub struct Window {
     reached: i64,
     width: u64,
     /// The server's own note of the last row that it returned.
-    pub paging: Resume,
+    pub paging: ScanCursor,
 }
 
 impl Window {
-    pub fn resume(range: RangeInclusive<i64>, resume: Resume) -> Result<Self> {
+    pub fn resume(range: RangeInclusive<i64>, resume: ScanCursor) -> Result<Self> {
         match resume {
             Some(bytes) => postcard::from_bytes(&bytes).map_err(StoreError::damaged),
             None => Ok(Self { reached: *range.start(), range, width: u64::MAX, paging: None }),
         }
     }
 
-    fn saved(self) -> Resume {
+    fn saved(self) -> ScanCursor {
         Some(postcard::to_stdvec(&self).expect("numbers and bytes can be written"))
     }
 
@@ -43,7 +43,7 @@ impl Window {
     }
 
     /// Where the scan goes on after a page whose last row has this token.
-    pub fn after(self, last: Option<i64>, paging: Resume) -> Resume {
+    pub fn after(self, last: Option<i64>, paging: ScanCursor) -> ScanCursor {
         let reached = match paging {
             Some(_) => last.unwrap_or(self.reached),
             None if self.end() == *self.range.end() => return None,
@@ -53,7 +53,7 @@ impl Window {
     }
 
     /// Where to try again after this error. One partition cannot be split, so its error stands.
-    pub fn narrowed(self, error: StoreError) -> Result<Resume> {
+    pub fn narrowed(self, error: StoreError) -> Result<ScanCursor> {
         let width = self.end().abs_diff(self.reached);
         match width > 0 && error.to_string().contains("READ_TOO_MANY_TOMBSTONES") {
             true => Ok(Self { width: width / 2, ..self }.saved()),

@@ -114,8 +114,8 @@ impl LogStore for Client {
     }
 
     /// Small, so that batches are often cut into several entries.
-    fn appetite(&self) -> Appetite {
-        Appetite {
+    fn batch_sizes(&self) -> BatchSizes {
+        BatchSizes {
             batch_events: 16,
             entry_bytes: 600,
             bulk_events: 0,
@@ -241,17 +241,17 @@ impl LogStore for Client {
         self.query(|state| Ok([("node".into(), state.starts)].into())).await
     }
 
-    async fn soundness(&self) -> Result<Option<Soundness>> {
-        self.query(|state| match state.get(&Key::Soundness) {
-            Some(Cell::Soundness(record)) => Ok(Some(record.clone())),
+    async fn recovery_record(&self) -> Result<Option<RecoveryRecord>> {
+        self.query(|state| match state.get(&Key::RecoveryRecord) {
+            Some(Cell::RecoveryRecord(record)) => Ok(Some(record.clone())),
             _ => Ok(None),
         })
         .await
     }
 
-    async fn set_soundness(&self, record: &Soundness) -> Result<()> {
-        let cell = Some(Cell::Soundness(record.clone()));
-        self.write(|state| state.write((Key::Soundness, record.version as i64, cell))).await
+    async fn set_recovery_record(&self, record: &RecoveryRecord) -> Result<()> {
+        let cell = Some(Cell::RecoveryRecord(record.clone()));
+        self.write(|state| state.write((Key::RecoveryRecord, record.version as i64, cell))).await
     }
 
     fn chunks(&self) -> Option<&dyn Chunks> {
@@ -395,7 +395,7 @@ impl Scans for Client {
         1
     }
 
-    async fn scan(&self, table: Table, _: usize, resume: Resume) -> Result<Page<Row>> {
+    async fn scan(&self, table: Table, _: usize, resume: ScanCursor) -> Result<Page<Row>> {
         self.query(|state| {
             state.edge_scans += u64::from(table == Table::Edges && resume.is_none());
             let rows = state
@@ -414,7 +414,7 @@ impl Scans for Client {
         .await
     }
 
-    async fn scan_author(&self, author: &Did, _: Resume) -> Result<Page<(RecordKey, Record)>> {
+    async fn scan_author(&self, author: &Did, _: ScanCursor) -> Result<Page<(RecordKey, Record)>> {
         Ok(Page {
             items: self.records_by(author, &Collection::PUBLIC, usize::MAX).await?,
             next: None,
@@ -424,7 +424,7 @@ impl Scans for Client {
     async fn scan_hashes(
         &self,
         range: usize,
-        resume: Resume,
+        resume: ScanCursor,
         hasher: EdgeHasher,
     ) -> Result<Page<u64>> {
         let (page, mut items) = (self.scan(Table::Edges, range, resume).await?, Vec::new());

@@ -57,8 +57,8 @@ fn check(view: &View) {
 
 async fn race(no_lists: Lists) {
     let store = Client::new(&Server::default(), Line::Raced, true);
-    let (recovery, mut mender) = Recovery::new(store.clone(), || true);
-    mender.settle(std::time::Duration::MAX).await.unwrap();
+    let (recovery, mut recovery_task) = Recovery::new(store.clone(), || true);
+    recovery_task.settle(std::time::Duration::MAX).await.unwrap();
     let (keeper, task) = Keeper::alone(store.clone(), recovery);
     spawn(task.run());
     keeper.poll().await;

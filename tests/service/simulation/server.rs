@@ -24,7 +24,7 @@ pub enum Key {
     Chunk(u64, u64),
     Head,
     LogStart,
-    Soundness,
+    RecoveryRecord,
 }
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub enum Cell {
     Chunk(Arc<[u8]>),
     Head(Mark, Micros),
     LogStart(Position),
-    Soundness(Soundness),
+    RecoveryRecord(RecoveryRecord),
 }
 
 type Cells = BTreeMap<Key, (i64, Option<Cell>)>;

@@ -8,7 +8,7 @@ use std::{
 use blocksieve::unstable::{
     app::{Node, NodeOptions, Sources},
     gate::{GateOptions, Seal},
-    graph::{Event, Flags, Scope, Subject},
+    graph::{Event, Flags, MuteScope, Subject},
     log::Destination,
     lookup::Lookup,
     source::{Protocol, coverage},
@@ -151,7 +151,7 @@ impl World {
         let event = Event::Mute {
             actor: name(0).parse().unwrap(),
             subject: Subject::Account(name(subject).parse().unwrap()),
-            scope: mute().is_muted.then_some(Scope::FULL),
+            scope: mute().is_muted.then_some(MuteScope::FULL),
         };
         while mute().acknowledged.is_none() {
             let route = |number, was_forwarded| {

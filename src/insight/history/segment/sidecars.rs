@@ -16,7 +16,7 @@ use crate::{
     checked_file::Format,
     filter::{RibbonFilter, reduce},
     graph::Micros,
-    insight::history::row::{Action, Kind, Role, Row},
+    insight::history::row::{Action, Kind, Party, Row},
 };
 
 const FORMAT: Format = Format { magic: b"BSIEVEHX", version: 1 };
@@ -77,30 +77,30 @@ pub struct Projected {
 impl Projected {
     pub fn of(row: &Row, seed: u64) -> Self {
         let (actor, subject) =
-            (Role::Actor.hash(&row.actor, seed), Role::Subject.hash(&row.subject, seed));
+            (Party::Actor.hash(&row.actor, seed), Party::Subject.hash(&row.subject, seed));
         Self { time: row.time, action: row.action, actor, subject }
     }
 }
 
-/// A name, and the rows in which it has this role.
+/// A name, and the rows in which it is this party.
 #[derive(Serialize, Deserialize)]
 pub struct Postings<Name> {
-    pub role: Role,
+    pub party: Party,
     pub name: Name,
     pub rows: Vec<u32>,
 }
 
 impl Sidecars {
     pub fn build(path: &Path, header: &Header, rows: &[Row]) -> Result<Self> {
-        let mut postings: HashMap<(Role, &str), Vec<u32>> = HashMap::default();
+        let mut postings: HashMap<(Party, &str), Vec<u32>> = HashMap::default();
         let (mut bitmaps, mut projections) = (Bitmaps::default(), Vec::new());
         let mut numbers = 0..;
         for block in rows.chunks(BLOCK_ROWS) {
             let (mut projection, mut previous) = (Projection::default(), 0i64);
             for (row, number) in block.iter().zip(&mut numbers) {
-                for role in Role::ALL {
-                    row.name(role)
-                        .inspect(|name| postings.entry((role, name)).or_default().push(number));
+                for party in Party::ALL {
+                    row.name(party)
+                        .inspect(|name| postings.entry((party, name)).or_default().push(number));
                 }
                 bitmaps.kinds[row.kind as usize].insert(number);
                 bitmaps.actions[row.action as usize].insert(number);
@@ -118,10 +118,10 @@ impl Sidecars {
         let mut pages: Vec<Vec<_>> =
             (0..=postings.len() / TERMS_PER_PAGE).map(|_| Vec::new()).collect();
         let (mut hashes, page_count) = (Vec::with_capacity(postings.len()), pages.len());
-        for ((role, name), rows) in postings {
-            let hash = role.hash(name, header.seed);
+        for ((party, name), rows) in postings {
+            let hash = party.hash(name, header.seed);
             hashes.push(hash);
-            pages[reduce(hash, page_count)].push(Postings { role, name, rows });
+            pages[reduce(hash, page_count)].push(Postings { party, name, rows });
         }
         let mut frames = FrameWriter::new()?;
         frames.push(&bitmaps)?;
