@@ -84,7 +84,7 @@ impl Client {
     }
 
     /// Outlasts a restart of the instance.
-    pub async fn json_patiently(&self, request: RequestBuilder) -> Result<Value> {
+    pub async fn json_with_retries(&self, request: RequestBuilder) -> Result<Value> {
         self.0.json(request).await.map_err(in_words)
     }
 
@@ -106,7 +106,7 @@ impl Client {
         }
     }
 
-    async fn post_patiently(
+    async fn post_with_retries(
         &self,
         path: &str,
         body: &(impl serde::Serialize + Sync),
@@ -127,11 +127,11 @@ fn in_words(error: anyhow::Error) -> anyhow::Error {
 #[async_trait]
 impl Sink for Client {
     async fn commit(&self, events: Vec<Event>) -> Result<()> {
-        self.post_patiently("/v1/admin/events", &events.spell()).await
+        self.post_with_retries("/v1/admin/events", &events.spell()).await
     }
 
     async fn commit_differences(&self, events: Vec<Event>) -> Result<()> {
-        self.post_patiently("/v1/admin/events?differences=true", &events.spell()).await
+        self.post_with_retries("/v1/admin/events?differences=true", &events.spell()).await
     }
 
     async fn notes(&self) -> Result<Notes> {
@@ -141,7 +141,10 @@ impl Sink for Client {
     }
 
     async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
-        self.post_patiently("/v1/admin/settle", &json!({"repair": repair.spell(), "until": until}))
-            .await
+        self.post_with_retries(
+            "/v1/admin/settle",
+            &json!({"repair": repair.spell(), "until": until}),
+        )
+        .await
     }
 }

@@ -139,7 +139,7 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
             ("wait", (args.follow && !is_first).then_some("30s")),
         ]);
         let reply = if args.follow && !is_first {
-            client.json_patiently(page).await?
+            client.json_with_retries(page).await?
         } else {
             client.json(page).await?
         };

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     graph::Publication,
     log::{Log, Role},
-    store::{Store, persistently},
+    store::{Patience, Store, retry},
 };
 
 /// How long after a start a writer may yet turn up, as when a whole fleet starts at once.
@@ -83,7 +83,7 @@ impl Adopter {
                 Generations::new(view.hasher, view.mark, Some(view)),
             );
             // Most of the way here, since the keeper confirms nothing while it does the rest.
-            let head = persistently(|| self.store.head()).await?;
+            let head = retry(Patience::SHORT, || self.store.head()).await?;
             ensure!(candidate.catch_up(&log, &head).await?, "the log no longer leads from it");
             ensure!(self.keeper.adopt(candidate).await, "the log could not be followed from it");
             Ok(())

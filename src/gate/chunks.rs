@@ -14,7 +14,7 @@ use crate::{
     chaos::{blocking, crash_point},
     checked_file::partial_file,
     graph::Publication,
-    store::{Chunks, persistently},
+    store::{Chunks, Patience, retry},
 };
 
 /// Half the size at which ScyllaDB warns about a cell.
@@ -36,7 +36,7 @@ pub async fn upload(store: &dyn Chunks, file: &SnapshotFile, view: View) -> Resu
             let read = Read::take(&mut input, CHUNK_BYTES).read_to_end(&mut bytes);
             async move {
                 read?;
-                persistently(|| store.put_chunk(id, index, bytes.clone())).await?;
+                retry(Patience::SHORT, || store.put_chunk(id, index, bytes.clone())).await?;
                 crash_point("mid-publish");
                 anyhow::Ok(())
             }
@@ -50,7 +50,7 @@ pub async fn upload(store: &dyn Chunks, file: &SnapshotFile, view: View) -> Resu
 pub async fn download(store: &dyn Chunks, file: &SnapshotFile, from: Publication) -> Result<View> {
     let (file, mut local) = (file.clone(), partial_file(&file.options.data_dir)?);
     let mut chunks = stream::iter(0..from.chunks)
-        .map(|index| persistently(move || store.chunk(from.id, index)))
+        .map(|index| retry(Patience::SHORT, move || store.chunk(from.id, index)))
         .buffered(CHUNKS_IN_FLIGHT);
     while let Some(chunk) = chunks.try_next().await? {
         local.write_all(&chunk.context("a chunk of it is missing")?)?;

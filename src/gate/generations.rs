@@ -15,7 +15,7 @@ use crate::{
     chaos,
     graph::Change,
     log::{Following, Log},
-    store::{self, Entry, Head, Mark, persistently},
+    store::{self, Entry, Head, Mark, Patience, retry},
 };
 
 pub struct Generations {
@@ -79,7 +79,7 @@ impl Generations {
     /// Takes in the entries up to `head`, and returns whether the log leads there from here.
     pub async fn catch_up(&mut self, log: &Log, head: &Head) -> store::Result<bool> {
         loop {
-            match persistently(|| log.follow_rows(self.mark, head)).await? {
+            match retry(Patience::SHORT, || log.follow_rows(self.mark, head)).await? {
                 Following::UpToDate => return Ok(true),
                 Following::Entries(entries) => entries.iter().for_each(|entry| self.insert(entry)),
                 Following::Lost(_) => return Ok(false),

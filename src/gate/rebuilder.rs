@@ -18,7 +18,7 @@ use super::{
 use crate::{
     chaos::is_sabotaged,
     log::{Assurance, Log, Recovery},
-    store::{Store, StoreError, retrying},
+    store::{Patience, Store, StoreError, retry},
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -121,10 +121,10 @@ impl Rebuilder {
 
     /// `None` if rows went missing meanwhile.
     async fn scan(&self, build: Build) -> Result<Option<Scanned>> {
-        let assurance = retrying(|| self.recovery.whole(), None).await?;
+        let assurance = retry(Patience::ENDLESS, || self.recovery.whole()).await?;
         let scanned = build.run().await?;
         // However long the store is away now, the finished scan is kept.
-        let is_whole = retrying(|| self.overtake(), None).await? == assurance;
+        let is_whole = retry(Patience::ENDLESS, || self.overtake()).await? == assurance;
         Ok((is_whole || is_sabotaged("scan-across-a-crash")).then_some(scanned))
     }
 

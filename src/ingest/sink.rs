@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
+use backon::Retryable;
 use tokio::time::Instant;
 
 use super::{Ingest, IngestError, differences::differences, resyncs};
 use crate::{
-    backoff::Backoff,
+    backoff,
     graph::{Event, Micros, Notes, Repair},
     log::Term,
     source::Sink,
@@ -31,28 +32,23 @@ impl LocalSink {
         Self { ingest, term: None, is_live: false }
     }
 
-    async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T, IngestError>>,
     {
-        let (began, mut backoff) = (Instant::now(), Backoff::up_to(Duration::from_secs(2)));
-        loop {
-            match attempt().await {
-                // An instance stays up to report damage, and its stream's cursor stays where it is.
-                Err(IngestError::Store(StoreError::Damaged(_))) if self.term.is_some() => {
-                    backoff.pause().await
+        let (began, is_serving) = (Instant::now(), self.term.is_some());
+        let may_pass = |error: &IngestError| match error {
+            // An instance stays up to report damage, and its stream's cursor stays where it is.
+            IngestError::Store(StoreError::Damaged(_)) => is_serving,
+            IngestError::Store(StoreError::Unavailable(cause)) => {
+                if !self.ingest.recovery.is_loading() {
+                    tracing::warn!(cause, "the store is unavailable; trying again");
                 }
-                Err(IngestError::Store(StoreError::Unavailable(cause)))
-                    if self.term.is_some() || began.elapsed() < PATIENCE =>
-                {
-                    if !self.ingest.recovery.is_loading() {
-                        tracing::warn!(cause, "the store is unavailable; trying again");
-                    }
-                    backoff.pause().await;
-                }
-                outcome => return Ok(outcome?),
+                is_serving || began.elapsed() < PATIENCE
             }
-        }
+            _ => false,
+        };
+        Ok(attempt.retry(backoff::up_to(Duration::from_secs(2))).when(may_pass).await?)
     }
 }
 
@@ -64,7 +60,7 @@ impl Sink for LocalSink {
 
     async fn commit(&self, events: Vec<Event>) -> Result<()> {
         let events = Arc::new(events);
-        self.retrying(|| self.ingest.enqueue(events.clone(), self.term.clone(), self.is_live))
+        self.retry(|| self.ingest.enqueue(events.clone(), self.term.clone(), self.is_live))
             .await
             .map(drop)
     }
@@ -77,18 +73,18 @@ impl Sink for LocalSink {
             recovery.still_whole(assurance).await?;
             Ok(different)
         };
-        self.commit_all(self.retrying(compare).await?).await
+        self.commit_all(self.retry(compare).await?).await
     }
 
     async fn notes(&self) -> Result<Notes> {
         // An empty write finishes any logged entry, and with it that entry's cursor.
         self.commit(Vec::new()).await?;
-        self.retrying(|| async { Ok(self.ingest.store.notes().await?) }).await
+        self.retry(|| async { Ok(self.ingest.store.notes().await?) }).await
     }
 
     async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
         let pending =
-            self.retrying(|| async { Ok(resyncs::pending(&*self.ingest.store).await?) }).await?;
+            self.retry(|| async { Ok(resyncs::pending(&*self.ingest.store).await?) }).await?;
         let due = pending
             .into_iter()
             .filter(|(_, resync)| resync.repair == repair && resync.time <= until);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use backon::Retryable;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use super::{
     xrpc::{self, Remote},
 };
 use crate::{
-    backoff::Backoff,
+    backoff,
     graph::{Event, Micros, MuteScope, Note, Progress, account_of},
 };
 
@@ -52,39 +53,30 @@ pub async fn follow(service: Remote, sink: Arc<dyn Sink>, health: Arc<Health>) -
         .and_then(|progress| progress.cursor);
     // Even an empty log supplies mutes: it says that there are none.
     let mut has_answered = cursor.is_some();
-    let mut backoff = Backoff::up_to(Duration::from_secs(15));
     loop {
-        let scanned = scan(&service, cursor).await;
-        match &scanned {
-            Ok(_) => health.set_connected(),
-            Err(error) => health.set_disconnected(Some(&format!("{error:#}"))),
-        }
-        match scanned {
-            Ok((Decoded { mut events, refused, .. }, next)) if next > cursor || !has_answered => {
-                refused.iter().for_each(|cause| health.reject(cause));
-                let (count, now) = (events.len() as u64, Micros::now());
-                let next = next.max(cursor);
-                let progress =
-                    Progress { cursor: next, time: now, updated: now, ..Progress::default() };
-                events.push(Event::Note {
-                    name: health.note_name.clone(),
-                    note: Note::Source(progress),
-                });
-                events.push(Event::Note { name: Note::MUTES.into(), note: Note::Mutes });
-                sink.commit(events).await?;
-                health.events.fetch_add(count, Relaxed);
-                (cursor, has_answered) = (next, true);
-                backoff.reset();
-            }
-            Ok(_) => tokio::time::sleep(PAUSE_WHEN_EMPTY).await,
-            Err(error) => {
+        let scanning = (|| scan(&service, cursor)).retry(backoff::up_to(Duration::from_secs(15)));
+        let (Decoded { mut events, refused, .. }, next) = scanning
+            .notify(|error, _| {
+                health.set_disconnected(Some(&format!("{error:#}")));
                 tracing::warn!(
                     source = health.url,
                     "could not read mutes; trying again: {error:#}"
                 );
-                backoff.pause().await;
-            }
+            })
+            .await?;
+        health.set_connected();
+        if next <= cursor && has_answered {
+            tokio::time::sleep(PAUSE_WHEN_EMPTY).await;
+            continue;
         }
+        refused.iter().for_each(|cause| health.reject(cause));
+        let (count, now) = (events.len() as u64, Micros::now());
+        (cursor, has_answered) = (next.max(cursor), true);
+        let progress = Progress { cursor, time: now, updated: now, ..Progress::default() };
+        events.push(Event::Note { name: health.note_name.clone(), note: Note::Source(progress) });
+        events.push(Event::Note { name: Note::MUTES.into(), note: Note::Mutes });
+        sink.commit(events).await?;
+        health.events.fetch_add(count, Relaxed);
     }
 }
 

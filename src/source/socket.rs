@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::Result;
 use async_trait::async_trait;
+use backon::BackoffBuilder;
 use futures_util::{SinkExt, Stream, StreamExt, future::OptionFuture};
 use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::{self, Message, protocol::WebSocketConfig};
@@ -22,7 +23,7 @@ use super::{
     wire::{self, Signal},
 };
 use crate::{
-    backoff::Backoff,
+    backoff,
     graph::{Event, GapReason, Micros},
 };
 
@@ -142,7 +143,7 @@ impl Consumer {
 
     /// Returns only if the sink gives up.
     pub async fn run(mut self) -> Result<()> {
-        let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
+        let mut pauses = backoff::up_to(LONGEST_BACKOFF).build();
         self.health.advance(Duration::ZERO, self.resume.time());
         loop {
             // Before connecting too, since a first connection's starting point must be stored.
@@ -175,9 +176,9 @@ impl Consumer {
             self.store_if_free();
             // A host that accepts and then drops us is no reason to come back sooner.
             if self.resume.cursor() > cursor || began.elapsed() > LONGEST_BACKOFF {
-                backoff.reset();
+                pauses = backoff::up_to(LONGEST_BACKOFF).build();
             }
-            backoff.pause().await;
+            tokio::time::sleep(pauses.next().unwrap_or(LONGEST_BACKOFF)).await;
         }
     }
 

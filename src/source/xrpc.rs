@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use backon::Retryable;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderMap, redirect};
 use serde::de::DeserializeOwned;
 use url::{Host, Position, Url};
 
-use crate::backoff::Backoff;
+use crate::backoff;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const ATTEMPTS: u32 = 8;
@@ -22,12 +23,14 @@ pub fn host_of(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 
-/// A refusal that asking again will not change.
+/// Any reply but a success.
 #[derive(Debug, thiserror::Error)]
 #[error("{status}: {body:.300}")]
 pub struct Refusal {
     pub status: StatusCode,
     pub body: String,
+    /// How long a host that limits our rate wants us to wait.
+    pub wait: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -87,33 +90,32 @@ impl Remote {
     /// Sends a request that is safe to repeat. Waits out any number of 429s, and retries other
     /// passing failures a few times.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
-        let mut failures = 0;
-        loop {
-            let reply = request.try_clone().context("a request cannot be repeated")?.send().await;
-            let error = match reply {
-                Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS => {
-                    let wait = retry_after(reply.headers())
-                        .unwrap_or(LONGEST_BACKOFF)
-                        .max(Duration::from_millis(100));
-                    tracing::info!(
-                        "{} is limiting our rate; waiting {wait:.0?}",
-                        host_of(&self.url)
-                    );
-                    tokio::time::sleep(wait).await;
-                    continue;
-                }
-                Ok(reply) if reply.status().is_server_error() => {
-                    check(reply).await.err().context("no error")?
-                }
-                Ok(reply) => return check(reply).await,
-                Err(error) => error.without_url().into(),
-            };
-            failures += 1;
-            if failures == ATTEMPTS {
-                return Err(error.context(format!("{} keeps failing", host_of(&self.url))));
+        let (host, mut failures) = (host_of(&self.url), 0);
+        let may_pass = |error: &anyhow::Error| match error.downcast_ref::<Refusal>() {
+            Some(Refusal { wait: Some(wait), .. }) => {
+                tracing::info!("{host} is limiting our rate; waiting {wait:.0?}");
+                true
             }
-            backoff.pause().await;
+            Some(Refusal { status, .. }) if !status.is_server_error() => false,
+            None if !error.is::<reqwest::Error>() => false,
+            _ => {
+                failures += 1;
+                failures < ATTEMPTS
+            }
+        };
+        let outcome = (|| async {
+            send_once(request.try_clone().context("a request cannot be repeated")?).await
+        })
+        .retry(backoff::up_to(LONGEST_BACKOFF))
+        .when(may_pass)
+        .adjust(|error, pause| {
+            error.downcast_ref().and_then(|refusal: &Refusal| refusal.wait).or(pause)
+        })
+        .await;
+        if failures == ATTEMPTS {
+            outcome.context(format!("{host} keeps failing"))
+        } else {
+            outcome
         }
     }
 
@@ -143,8 +145,11 @@ pub async fn check(reply: Response) -> Result<Response> {
             "the host redirects elsewhere; --follow-redirects allows that, to named hosts over HTTPS"
         );
     }
+    let wait = (status == StatusCode::TOO_MANY_REQUESTS).then(|| {
+        retry_after(reply.headers()).unwrap_or(LONGEST_BACKOFF).max(Duration::from_millis(100))
+    });
     let body = String::from_utf8_lossy(&body(reply).await.unwrap_or_default()).into_owned();
-    Err(Refusal { status, body }.into())
+    Err(Refusal { status, body, wait }.into())
 }
 
 pub async fn body(reply: Response) -> Result<Bytes> {

@@ -2,6 +2,7 @@
 
 mod embedded;
 mod entry;
+mod retry;
 mod scan;
 mod scylla;
 
@@ -10,9 +11,8 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 pub use embedded::Embedded;
 pub use entry::{Entry, Head, Mark, Position};
-pub use scan::{
-    Page, Row, ScanCursor, Table, is_empty, persistently, retrying, scan_pages, scan_table,
-};
+pub use retry::{Patience, retry};
+pub use scan::{Page, Row, ScanCursor, Table, is_empty, scan_pages, scan_table};
 
 pub use self::scylla::{Scylla, ScyllaOptions, ScyllaUrl, Tls, migrate};
 use crate::{

@@ -1,21 +1,12 @@
 //! Reading a whole table, a page at a time.
 
-use std::time::Duration;
-
-use backon::Retryable;
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 
-use super::{Result, Scans, StoreError};
-use crate::{
-    backoff,
-    graph::{Account, Did, Label, Link, Record, RecordKey, Resync},
-};
-
-const PATIENCE: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use super::{Patience, Result, Scans, retry};
+use crate::graph::{Account, Did, Label, Link, Record, RecordKey, Resync};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Table {
@@ -57,7 +48,7 @@ where
         let fetch = fetch.clone();
         async move {
             let Some(resume) = resume else { return Ok(None) };
-            let page = persistently(|| fetch(resume.clone())).await?;
+            let page = retry(Patience::SHORT, || fetch(resume.clone())).await?;
             Ok(Some((page.items, page.next.map(Some))))
         }
     })
@@ -68,27 +59,6 @@ pub fn scan_table(store: &dyn Scans, table: Table) -> BoxStream<'_, Result<Vec<R
     stream::iter(0..store.ranges(table))
         .flat_map(move |range| scan_pages(move |resume| store.scan(table, range, resume)))
         .boxed()
-}
-
-/// Tries a step of a scan or a load several times before giving up on the store.
-pub async fn persistently<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Result<T> {
-    retrying(step, Some(PATIENCE)).await
-}
-
-/// Tries again while the store is unavailable, pausing for up to `patience` in all, or for ever.
-pub async fn retrying<T, F: Future<Output = Result<T>>>(
-    step: impl Fn() -> F,
-    patience: Option<Duration>,
-) -> Result<T> {
-    let mut is_logged = false;
-    step.retry(backoff::up_to(LONGEST_PAUSE).with_total_delay(patience))
-        .when(|error| matches!(error, StoreError::Unavailable(_)))
-        .notify(|error, _| {
-            if !std::mem::replace(&mut is_logged, true) {
-                tracing::warn!(%error, "a query failed; trying it again");
-            }
-        })
-        .await
 }
 
 /// Whether the store holds nothing of the graph.
@@ -111,6 +81,7 @@ mod tests {
     use futures_util::TryStreamExt;
 
     use super::*;
+    use crate::store::StoreError;
 
     #[tokio::test]
     async fn goes_past_an_empty_page_and_asks_again_for_a_failed_one() {

@@ -14,14 +14,12 @@ use crate::{
     graph::{Load, Notes, Shard, Stage},
     log::Fence,
     source::coverage,
-    store::{self, Mark, Store, StoreError, is_empty},
+    store::{Mark, Patience, Store, StoreError, is_empty, retry},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A loader that has been silent for this long is taken to have stopped.
 const SILENCE: Duration = Duration::from_secs(60);
-/// How long a store that is down is waited for.
-const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Claim {
     fence: Fence,
@@ -32,11 +30,6 @@ pub struct Claim {
 /// Whether the store is empty, or a load of it is under way.
 pub async fn may_be_had(Fence { store, .. }: &Fence) -> Result<bool> {
     Ok(Load::fence(&store.notes().await?).is_some() || is_empty(&**store).await?)
-}
-
-/// Waits out a store that is down, or being restored.
-pub async fn patiently<T, F: Future<Output = store::Result<T>>>(step: impl Fn() -> F) -> Result<T> {
-    Ok(store::retrying(step, Some(PATIENCE)).await?)
 }
 
 impl Claim {
@@ -94,7 +87,7 @@ impl Claim {
             Ok(Some(load))
         };
         for attempt in 0.. {
-            if patiently(|| fence.amend(decide)).await?.is_some() {
+            if retry(Patience::LONG, || fence.amend(decide)).await?.is_some() {
                 break;
             }
             if !std::mem::take(&mut *must_wait.lock().expect("never held across a panic")) {
@@ -123,7 +116,7 @@ impl Claim {
             change(&mut load);
             Ok(Some(load))
         };
-        patiently(|| self.fence.amend(decide)).await
+        Ok(retry(Patience::LONG, || self.fence.amend(decide)).await?)
     }
 
     /// Shows that the loader is running. Returns if the store fails for good.
@@ -165,7 +158,7 @@ impl Claim {
         });
         let mark = finished.await?;
         // With no mark, either an attempt that timed out has lifted the fence or another loader has it.
-        let standing = patiently(|| self.store().notes()).await?;
+        let standing = retry(Patience::LONG, || self.store().notes()).await?;
         match Load::fence(&standing) {
             Some(_) if mark.is_none() => Err(anyhow!("another load has taken the store over")),
             Some(_) => {

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    claim::{Claim, patiently},
+    claim::Claim,
     progress,
     spool::{Accounts, Spool},
 };
@@ -16,7 +16,7 @@ use crate::{
     gate::{Found, GateOptions, Hasher, Scanned, View},
     graph::{Change, Notes},
     ingest::resolve,
-    store::{Nodes, Staged, Store, StoreError, UNSYNCED_SPAN},
+    store::{Nodes, Patience, Staged, Store, StoreError, UNSYNCED_SPAN, retry},
 };
 
 /// Few enough for a batch to stay in the processor's cache.
@@ -85,7 +85,8 @@ async fn pass(
     progress::begin(bar, "writing", spool.events());
     let hasher = Hasher { seed: store.identity().hash_seed };
     let found = gate.map(|_| Found::new(hasher, spool.folder.clone()));
-    let (nodes, mut filling) = (patiently(|| store.nodes()).await?, store.filling(&spool.folder));
+    let (nodes, mut filling) =
+        (retry(Patience::LONG, || store.nodes()).await?, store.filling(&spool.folder));
     let mut resolver = Resolver {
         accounts: spool.accounts()?,
         notes: spool.own_notes(),
@@ -139,7 +140,7 @@ async fn pass(
 async fn check_no_restart(store: &dyn Store, before: &Nodes) -> Result<()> {
     // A busy server may miss one survey.
     for _ in 0..5 {
-        let now = patiently(|| store.nodes()).await?;
+        let now = retry(Patience::LONG, || store.nodes()).await?;
         if before.iter().all(|(name, start)| now.get(name) == Some(start))
             && now.len() == before.len()
         {

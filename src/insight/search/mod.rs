@@ -21,7 +21,7 @@ use crate::{
     filter,
     graph::{Body, Change, Collection, EdgeKind, ListUri, Record, RecordKey},
     log::{Following, Log, Recovery},
-    store::{Entry, Mark, Position, Row, Store, Table, persistently, scan_table},
+    store::{Entry, Mark, Patience, Position, Row, Store, Table, retry, scan_table},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -151,7 +151,7 @@ impl Search {
                 _ => None,
             };
             let keys: Vec<_> = rows.iter().filter_map(key_of).collect();
-            let records = persistently(|| store.records(&keys)).await?;
+            let records = retry(Patience::SHORT, || store.records(&keys)).await?;
             tokio::task::block_in_place(|| {
                 documents.extend(
                     keys.iter()

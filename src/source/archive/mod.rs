@@ -6,12 +6,13 @@ mod download;
 use std::{fmt, pin::pin, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use backon::Retryable;
 use crawl::Crawl;
 use futures_util::{StreamExt, TryStreamExt, future::OptionFuture, stream};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_util::io::StreamReader;
 
 use super::{
@@ -22,7 +23,7 @@ use super::{
     xrpc::{self, Refusal, Remote},
 };
 use crate::{
-    backoff::Backoff,
+    backoff,
     graph::{Collection, Event, Micros, Repair},
 };
 
@@ -130,23 +131,29 @@ pub async fn read(
 ) -> Result<()> {
     let (time, pending) = (Micros::default(), Decoded::default());
     let crawl = if seq == 0 { Crawl::default() } else { Crawl::resumed(!is_in_crawl) };
-    let mut run =
+    let run =
         Run { service, pieces, piece_events, seq, time, tip: 0, pending, crawl, last_resync: None };
-    let endpoint = Endpoint::on(service.secret_url(), Protocol::JetstreamV2);
-    let (mut failures, mut backoff) = (0, Backoff::up_to(Duration::from_secs(30)));
-    loop {
-        let before = run.seq;
-        // Planning again also recovers from a socket that no longer reaches back to the tip.
+    let (run, endpoint) =
+        (Mutex::new(run), Endpoint::on(service.secret_url(), Protocol::JetstreamV2));
+    // Planning again also recovers from a socket that no longer reaches back to the tip.
+    let attempt = || async {
+        let run = &mut *run.lock().await;
         let outcome =
-            async { run.read_archive().await.and(Ok(&mut run))?.catch_up(&endpoint).await };
-        let Err(error) = outcome.await else { return Ok(()) };
-        failures = if run.seq > before { 1 } else { failures + 1 };
-        if failures == ATTEMPTS || error.is::<Refusal>() || run.pieces.is_closed() {
-            return Err(error);
-        }
-        tracing::warn!("the backfill was interrupted; going on: {error:#}");
-        backoff.pause().await;
-    }
+            async { run.read_archive().await.and(Ok(&mut *run))?.catch_up(&endpoint).await };
+        outcome.await.map_err(|error| (error, run.seq, run.pieces.is_closed()))
+    };
+    let (mut failures, mut reached) = (0, seq);
+    attempt
+        .retry(backoff::up_to(Duration::from_secs(30)))
+        .when(|(error, seq, is_stopped)| {
+            failures = if *seq > std::mem::replace(&mut reached, *seq) { 1 } else { failures + 1 };
+            failures < ATTEMPTS && !error.is::<Refusal>() && !is_stopped
+        })
+        .notify(|(error, ..), _| {
+            tracing::warn!("the backfill was interrupted; going on: {error:#}")
+        })
+        .await
+        .map_err(|(error, ..)| error)
 }
 
 impl Run<'_> {

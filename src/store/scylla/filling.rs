@@ -12,7 +12,7 @@ use super::{
     apply::{WRITES_IN_FLIGHT, Write, writes},
     labels::list_pages,
 };
-use crate::store::{Bulk, Filling, Result, Staged, persistently};
+use crate::store::{Bulk, Filling, Patience, Result, Staged, retry};
 
 /// Cassandra warns of a batch that has more partitions.
 const BATCH_ROWS: usize = 10;
@@ -84,7 +84,7 @@ async fn send(store: &Scylla, rows: &[&Write<'_>]) -> Result<()> {
     }
     // Long rows can make a batch too large, and a server that is shedding load needs less at a time.
     for (statement, values) in rows {
-        persistently(|| store.write(statement, &**values)).await?;
+        retry(Patience::SHORT, || store.write(statement, &**values)).await?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use scylla::{client::session::Session, cluster::metadata::Strategy, statement::Statement};
 
 use super::{ScyllaOptions, connect::Cluster, failed, rows::bucket, unavailable};
-use crate::store::{Identity, Result, StoreError, UNSYNCED_SPAN, persistently};
+use crate::store::{Identity, Patience, Result, StoreError, UNSYNCED_SPAN, retry};
 
 /// Statements must be safe to repeat: a migration that was cut short runs again from its start.
 const MIGRATIONS: [&str; 5] = [
@@ -98,7 +98,7 @@ async fn index_lists(session: &Session) -> Result<()> {
                 };
                 written.map(drop).map_err(failed)
             };
-            persistently(write).await
+            retry(Patience::SHORT, write).await
         };
         let mut writes = std::pin::pin!(rows.map_ok(copy).try_buffer_unordered(WRITES_IN_FLIGHT));
         while writes.next().await.transpose()?.is_some() {

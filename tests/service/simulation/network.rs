@@ -211,6 +211,7 @@ impl Repositories for Network {
             return Err(Refusal {
                 status: reqwest::StatusCode::BAD_REQUEST,
                 body: json!({"error": error}).to_string(),
+                wait: None,
             }
             .into());
         }
