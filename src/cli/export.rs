@@ -38,9 +38,8 @@ pub async fn export(args: ExportArgs) -> Result<()> {
                 .boxed()
         }
         None => {
-            let store = store.open_existing().await?;
-            let recovery = Recovery::standalone(store.clone()).await?;
-            ingest::export::export(store, recovery).map(|page| Ok(page?.into())).boxed()
+            let recovery = Recovery::standalone(store.open_existing().await?).await?;
+            ingest::export::export(recovery).map(|page| Ok(page?.into())).boxed()
         }
     };
     let beside = |path: &Path| {

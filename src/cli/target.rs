@@ -135,7 +135,7 @@ impl Target {
     pub async fn close(self) -> Result<()> {
         let Some((store, ingest)) = self.local else { return Ok(()) };
         let notes = store.notes().await?;
-        sweep_all(&*store, &ingest.recovery, &*self.sink, Sweep::all(&notes)).await?;
+        sweep_all(&ingest.recovery, &*self.sink, Sweep::all(&notes)).await?;
         let dropped = ingest.drops.by_cause().filter(|(_, count)| *count > 0);
         for (cause, count) in dropped {
             eprintln!(

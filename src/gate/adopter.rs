@@ -3,7 +3,7 @@
 //! Only one that a running writer vouches for is taken. Rows may have been loaded directly while
 //! every instance was stopped, and deleting the snapshots must then be enough to cause a scan.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::{sync::watch, time::Instant};
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     graph::Publication,
     log::{Log, Role},
-    store::{Patience, Store, retry},
+    store::{Patience, retry},
 };
 
 /// How long after a start a writer may yet turn up, as when a whole fleet starts at once.
@@ -29,7 +29,7 @@ pub enum Sought {
 
 pub struct Adopter {
     keeper: KeeperHandle,
-    store: Arc<dyn Store>,
+    log: Log,
     role: watch::Receiver<Role>,
     file: SnapshotFile,
     began: Instant,
@@ -40,11 +40,11 @@ pub struct Adopter {
 impl Adopter {
     pub fn new(
         keeper: KeeperHandle,
-        store: Arc<dyn Store>,
+        log: Log,
         role: watch::Receiver<Role>,
         file: SnapshotFile,
     ) -> Self {
-        Self { keeper, store, role, file, began: Instant::now(), tried: None }
+        Self { keeper, log, role, file, began: Instant::now(), tried: None }
     }
 
     pub async fn seek(&mut self) -> Sought {
@@ -69,7 +69,7 @@ impl Adopter {
     }
 
     async fn fetch(&mut self, publication: Publication) -> Sought {
-        let Some(chunks) = self.store.chunks() else { return Sought::Nothing };
+        let Some(chunks) = self.log.store().chunks() else { return Sought::Nothing };
         let sought = self.adopt(chunks::download(chunks, &self.file, publication).await).await;
         self.tried = Some((publication.id, matches!(sought, Sought::Adopted)));
         sought
@@ -78,13 +78,10 @@ impl Adopter {
     async fn adopt(&self, view: Result<View>) -> Sought {
         let adopting = async {
             let view = view?;
-            let (log, mut candidate) = (
-                Log::new(self.store.clone()),
-                Generations::new(view.hasher, view.mark, Some(view)),
-            );
+            let mut candidate = Generations::new(view.hasher, view.mark, Some(view));
             // Most of the way here, since the keeper confirms nothing while it does the rest.
-            let head = retry(Patience::SHORT, || self.store.head()).await?;
-            ensure!(candidate.catch_up(&log, &head).await?, "the log no longer leads from it");
+            let head = retry(Patience::SHORT, || self.log.store().head()).await?;
+            ensure!(candidate.catch_up(&self.log, &head).await?, "the log no longer leads from it");
             ensure!(self.keeper.adopt(candidate).await, "the log could not be followed from it");
             Ok(())
         };

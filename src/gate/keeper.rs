@@ -20,7 +20,7 @@ use super::{
 use crate::{
     graph::{Change, Note, Notes},
     log::{Following, Log, Recovery},
-    store::{Entry, Head, Mark, Store, StoreError},
+    store::{Entry, Head, Mark, StoreError},
 };
 
 /// An entry this large is part of a load.
@@ -29,7 +29,6 @@ const LOAD_CHANGES: usize = 500;
 pub struct Keeper {
     gate: Arc<Gate>,
     commands: Commands,
-    store: Arc<dyn Store>,
     recovery: Arc<Recovery>,
     log: Log,
     saver: mpsc::UnboundedSender<Request>,
@@ -80,7 +79,7 @@ impl Keeper {
     /// `view` is a snapshot to follow the log from; without one, it is followed from `head`.
     pub(super) fn new(
         (gate, commands): (Arc<Gate>, Commands),
-        (store, recovery): (Arc<dyn Store>, Arc<Recovery>),
+        recovery: Arc<Recovery>,
         saver: mpsc::UnboundedSender<Request>,
         max_staleness: Duration,
         (head, view): (Mark, Option<View>),
@@ -91,9 +90,12 @@ impl Keeper {
         Self {
             gate,
             commands,
-            log: Log::new(store.clone()),
-            generations: Generations::new(Hasher { seed: store.identity().hash_seed }, mark, view),
-            store,
+            log: recovery.log.clone(),
+            generations: Generations::new(
+                Hasher { seed: recovery.log.store().identity().hash_seed },
+                mark,
+                view,
+            ),
             recovery,
             saver,
             max_staleness,
@@ -105,10 +107,10 @@ impl Keeper {
     }
 
     /// A keeper with none of the gate's other tasks, for an empty store.
-    pub fn alone(store: Arc<dyn Store>, recovery: Arc<Recovery>) -> (KeeperHandle, Self) {
+    pub fn alone(recovery: Arc<Recovery>) -> (KeeperHandle, Self) {
         let ((gate, commands, _), (saver, _)) = (Gate::new(true), mpsc::unbounded_channel());
         let (parts, hour) = ((gate.clone(), commands), Duration::from_secs(3600));
-        (KeeperHandle(gate), Self::new(parts, (store, recovery), saver, hour, Default::default()))
+        (KeeperHandle(gate), Self::new(parts, recovery, saver, hour, Default::default()))
     }
 
     /// Fails only if the store is beyond retrying.
@@ -169,7 +171,7 @@ impl Keeper {
         let (asked, was_whole) = (Instant::now(), self.recovery.is_whole());
         // Before the head, so that they are from no entry beyond the one after it.
         self.early_notes = match self.lacks_notes && was_whole {
-            true => Some(self.store.notes().await?),
+            true => Some(self.log.notes().await?),
             false => None,
         };
         let head = self.recovery.head().await?;
@@ -263,8 +265,7 @@ impl Keeper {
         tracing::warn!(
             "the gate is in doubt, so lookups read the store until it is rebuilt: {reason}"
         );
-        self.generations =
-            Generations::new(Hasher { seed: self.store.identity().hash_seed }, mark, None);
+        self.generations = Generations::new(self.generations.hasher, mark, None);
         self.expose();
         self.gate.memory.clear();
         self.gate.position.send_replace(mark.position);

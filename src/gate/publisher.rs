@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 use super::{chunks, handle::Gate, snapshot::SnapshotFile};
 use crate::{
     graph::{Offer, Publication},
-    log::{Assurance, Leadership, Recovery},
-    store::{Chunks, Store},
+    log::{Epoch, Leadership, Recovery},
+    store::Chunks,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -19,7 +19,6 @@ pub const REFRESH_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Publisher {
     pub gate: Arc<Gate>,
-    pub store: Arc<dyn Store>,
     pub recovery: Arc<Recovery>,
     pub leadership: Arc<Leadership>,
     pub file: SnapshotFile,
@@ -30,19 +29,21 @@ pub struct Publisher {
 struct Published {
     publication: Publication,
     /// The gate's count of generations, and the store's of the crashes that may have lost chunks.
-    as_of: (u64, Assurance),
+    as_of: (u64, Epoch),
     time: Instant,
 }
 
 impl Publisher {
     pub fn offer(&self, publication: Option<Publication>) {
-        let can_publish = self.gate.enabled && self.store.chunks().is_some();
+        let can_publish = self.gate.enabled && self.recovery.log.store().chunks().is_some();
         let offer = Offer { settings: self.file.settings(), publication };
         self.leadership.offer(can_publish.then_some(offer));
     }
 
     pub async fn run<T>(self) -> T {
-        let Some(chunks) = self.store.chunks() else { return std::future::pending().await };
+        let Some(chunks) = self.recovery.log.store().chunks() else {
+            return std::future::pending().await;
+        };
         let role = self.leadership.role();
         // The one before the latest stays for those who are still loading it.
         let (mut latest, mut previous): (Option<Published>, Option<Publication>) = (None, None);
@@ -81,8 +82,8 @@ impl Publisher {
         chunks: &dyn Chunks,
         latest: Option<&Published>,
     ) -> Result<Option<Published>> {
-        let Ok(assurance) = self.recovery.whole().await else { return Ok(None) };
-        let as_of = (self.gate.report().generations, assurance);
+        let Ok(whole) = self.recovery.whole().await else { return Ok(None) };
+        let as_of = (self.gate.report().generations, whole.epoch);
         let Some(view) = self.gate.trusted() else { return Ok(None) };
         let is_current = latest.is_some_and(|latest| {
             let is_unchanged = latest.publication.position == view.position();

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     chaos::is_sabotaged,
-    log::{Assurance, Log, Recovery},
-    store::{Patience, Store, StoreError, retry},
+    log::{Epoch, Recovery},
+    store::{Patience, StoreError, retry},
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -34,7 +34,6 @@ const CALM_AFTER_LOAD: Duration = Duration::from_secs(3);
 
 pub struct Rebuilder {
     pub keeper: KeeperHandle,
-    pub store: Arc<dyn Store>,
     pub recovery: Arc<Recovery>,
     pub options: GateOptions,
     pub requests: mpsc::Receiver<Waiter>,
@@ -93,8 +92,9 @@ impl Rebuilder {
     async fn rebuild(&self, is_asked_for: bool) -> Result<bool> {
         let (gate, options) = (&self.keeper.0, self.options.clone());
         let current = gate.view.load_full().map(|view| view.size());
+        let whole = retry(Patience::ENDLESS, || self.recovery.whole()).await?;
         let build = Build {
-            store: self.store.clone(),
+            store: whole.rows.clone(),
             progress: Arc::default(),
             force_seal: is_asked_for || current.is_some_and(|size| size.sealed_bytes > 0),
             // At low priority it would never catch up with a load.
@@ -107,7 +107,7 @@ impl Rebuilder {
         let ticket =
             self.keeper.begin_scan(Live::new(current.map_or(0, |size| size.keys), rate)).await;
         let scanned = tokio::select! {
-            scanned = self.scan(build) => scanned,
+            scanned = self.scan(build, whole.epoch) => scanned,
             _ = ticket => Ok(None),
         };
         match scanned {
@@ -120,22 +120,21 @@ impl Rebuilder {
     }
 
     /// `None` if rows went missing meanwhile.
-    async fn scan(&self, build: Build) -> Result<Option<Scanned>> {
-        let assurance = retry(Patience::ENDLESS, || self.recovery.whole()).await?;
+    async fn scan(&self, build: Build, epoch: Epoch) -> Result<Option<Scanned>> {
         let scanned = build.run().await?;
         // However long the store is away now, the finished scan is kept.
-        let is_whole = retry(Patience::ENDLESS, || self.overtake()).await? == assurance;
+        let is_whole = retry(Patience::ENDLESS, || self.overtake()).await? == epoch;
         Ok((is_whole || is_sabotaged("scan-across-a-crash")).then_some(scanned))
     }
 
     /// A scan can miss both halves of an entry that replaces one record with another. So every
     /// entry whose rows it may have met is taken in before its result is used.
-    async fn overtake(&self) -> Result<Assurance, StoreError> {
-        let reach = Log::new(self.store.clone()).reach_of_rows().await?;
+    async fn overtake(&self) -> Result<Epoch, StoreError> {
+        let reach = self.recovery.log.reach_of_rows().await?;
         self.recovery.suspect();
-        let assurance = self.recovery.whole().await?;
+        let epoch = self.recovery.whole().await?.epoch;
         self.keeper.poll().await;
         self.keeper.0.reached(reach).await;
-        Ok(assurance)
+        Ok(epoch)
     }
 }

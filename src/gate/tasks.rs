@@ -19,7 +19,6 @@ use super::{
 use crate::{
     chaos::blocking,
     log::{Leadership, Recovery},
-    store::Store,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,17 +34,16 @@ impl GateTasks {
     /// Loads the snapshot if there is one. The gate is not trusted until [`GateTasks::run`] has
     /// brought it up to the log's head.
     pub async fn open(
-        store: Arc<dyn Store>,
         recovery: Arc<Recovery>,
         leadership: Arc<Leadership>,
         options: GateOptions,
         log_retention: Duration,
     ) -> Result<(Arc<Gate>, Self)> {
         let (gate, commands, rebuilds) = Gate::new(options.enabled);
+        let (log, store) = (&recovery.log, recovery.log.store());
         let file = SnapshotFile { options: options.clone(), identity: store.identity() };
         let publisher = Publisher {
             gate: gate.clone(),
-            store: store.clone(),
             recovery: recovery.clone(),
             leadership: leadership.clone(),
             file: file.clone(),
@@ -53,7 +51,7 @@ impl GateTasks {
         };
         // Before the first wait, so that it goes with the first claim to the lease.
         publisher.offer(None);
-        let (notes, head) = (store.notes().await?, recovery.head().await?);
+        let (notes, head) = (log.notes().await?, recovery.head().await?);
         // Otherwise they may claim more than the head holds, and the keeper reads them again.
         if store.entries(head.mark.position + 1, 1).await?.is_empty() {
             gate.amend_notes(|held| *held = notes);
@@ -65,16 +63,15 @@ impl GateTasks {
         let saved = view.as_ref().map(|view| view.mark);
         let keeper = Keeper::new(
             (gate.clone(), commands),
-            (store.clone(), recovery.clone()),
+            recovery.clone(),
             to_saver.clone(),
             options.max_staleness,
             (head.mark, view),
         );
         let handle = KeeperHandle(gate.clone());
         let rebuilder = Rebuilder {
-            adopter: Adopter::new(handle.clone(), store.clone(), leadership.role(), file.clone()),
+            adopter: Adopter::new(handle.clone(), log.clone(), leadership.role(), file.clone()),
             keeper: handle,
-            store,
             recovery,
             options,
             requests: rebuilds,

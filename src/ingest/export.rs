@@ -9,29 +9,23 @@ use crate::{
     graph::{Body, Collection, Event, Record, Repair, Sweep},
     log::Recovery,
     source::file::export::{FORMAT_VERSION, Footer, Header, write_event, write_line},
-    store::{Result, Row, Store, Table, scan_table},
+    store::{Result, Row, Table, scan_table},
 };
 
 /// The export's bytes, a page at a time. After a failure it ends without its footer.
-pub fn export(
-    store: Arc<dyn Store>,
-    recovery: Arc<Recovery>,
-) -> impl Stream<Item = Result<Vec<u8>>> {
+pub fn export(recovery: Arc<Recovery>) -> impl Stream<Item = Result<Vec<u8>>> {
     let (pages, mut received) = mpsc::channel(2);
     tokio::spawn(async move {
-        if let Err(error) = write(&*store, &recovery, &pages).await {
+        if let Err(error) = write(&recovery, &pages).await {
             let _ = pages.send(Err(error)).await;
         }
     });
     stream::poll_fn(move |context| received.poll_recv(context))
 }
 
-async fn write(
-    store: &dyn Store,
-    recovery: &Recovery,
-    pages: &mpsc::Sender<Result<Vec<u8>>>,
-) -> Result<()> {
-    let assurance = recovery.whole().await?;
+async fn write(recovery: &Recovery, pages: &mpsc::Sender<Result<Vec<u8>>>) -> Result<()> {
+    let whole = recovery.whole().await?;
+    let store = &**whole.rows;
     // Read first, so that the cursors lead a restored store through whatever changes meanwhile;
     // written last, so that a restore which is cut short has none.
     let mut notes = store.notes().await?;
@@ -63,7 +57,7 @@ async fn write(
     for (name, note) in notes {
         write_event(&mut page, Event::InitialNote { name, note });
     }
-    recovery.still_whole(assurance).await?;
+    whole.confirm().await?;
     write_line(&mut page, &Footer { end_of_export: count });
     let _ = pages.send(Ok(page)).await;
     Ok(())

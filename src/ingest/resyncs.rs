@@ -13,12 +13,12 @@ use tokio::time::Instant;
 use crate::{
     chaos::is_sabotaged,
     graph::{Account, Change, Did, Event, Micros, Repair, Resync, Rev, Status},
-    log::{Following, Log, Recovery},
+    log::{Following, Recovery},
     source::{
         Health, Sink, coverage,
         repos::{Fetched, Repositories, fetch_repo},
     },
-    store::{self, Mark, Row, Scans, Store, Table, scan_pages},
+    store::{self, Mark, Row, Scans, Table, scan_pages},
 };
 
 /// Few, since each may sweep many records.
@@ -52,7 +52,6 @@ pub fn outcome(did: &Did, begun: Resync, fetched: Fetched) -> Vec<Event> {
 type Pending = BTreeMap<(Did, Rev), Resync>;
 
 pub struct Repairer {
-    pub store: Arc<dyn Store>,
     pub recovery: Arc<Recovery>,
     pub sink: Arc<dyn Sink>,
     pub stream: Arc<Health>,
@@ -85,12 +84,12 @@ impl Repairer {
         &self,
         known: &mut Option<(Mark, Pending)>,
     ) -> store::Result<Vec<(Did, Resync)>> {
-        let (log, assurance) = (Log::new(self.store.clone()), self.recovery.whole().await?);
-        let head = self.store.head().await?;
+        let (log, whole) = (&self.recovery.log, self.recovery.whole().await?);
+        let head = log.store().head().await?;
         loop {
             let Some((mark, open)) = known else {
-                let scanned = pending(&*self.store).await?;
-                self.recovery.still_whole(assurance).await?;
+                let scanned = pending(&**whole.rows).await?;
+                whole.confirm().await?;
                 *known = Some((
                     head.mark,
                     scanned.into_iter().map(|(did, resync)| ((did, resync.rev), resync)).collect(),

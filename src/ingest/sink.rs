@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use async_trait::async_trait;
 use backon::Retryable;
+use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use super::{Ingest, IngestError, differences::differences, resyncs};
@@ -55,7 +56,7 @@ impl LocalSink {
 #[async_trait]
 impl Sink for LocalSink {
     fn batch_events(&self) -> usize {
-        self.ingest.store.batch_sizes().batch_events
+        self.ingest.recovery.log.store().batch_sizes().batch_events
     }
 
     async fn commit(&self, events: Vec<Event>) -> Result<()> {
@@ -66,25 +67,21 @@ impl Sink for LocalSink {
     }
 
     async fn commit_differences(&self, events: Vec<Event>) -> Result<()> {
-        let Ingest { store, recovery, .. } = &self.ingest;
-        let compare = || async {
-            let assurance = recovery.whole().await?;
-            let different = differences(&**store, events.clone()).await?;
-            recovery.still_whole(assurance).await?;
-            Ok(different)
-        };
+        let compare =
+            || self.ingest.recovery.read(|rows| differences(&**rows, events.clone()).err_into());
         self.commit_all(self.retry(compare).await?).await
     }
 
     async fn notes(&self) -> Result<Notes> {
         // An empty write finishes any logged entry, and with it that entry's cursor.
         self.commit(Vec::new()).await?;
-        self.retry(|| async { Ok(self.ingest.store.notes().await?) }).await
+        self.retry(|| self.ingest.recovery.log.notes().err_into()).await
     }
 
     async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
-        let pending =
-            self.retry(|| async { Ok(resyncs::pending(&*self.ingest.store).await?) }).await?;
+        let pending = self
+            .retry(|| self.ingest.recovery.read(|rows| resyncs::pending(&**rows).err_into()))
+            .await?;
         let due = pending
             .into_iter()
             .filter(|(_, resync)| resync.repair == repair && resync.time <= until);

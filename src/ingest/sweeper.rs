@@ -7,22 +7,17 @@ use crate::{
     graph::{Event, Sweep},
     log::Recovery,
     source::Sink,
-    store::{Store, scan_pages},
+    store::scan_pages,
 };
 
 const RECORDS_AT_ONCE: usize = 1000;
 /// Cassandra fails a read that meets ten times as many.
 const MANY_TOMBSTONES: usize = 10_000;
 
-async fn sweep(
-    store: &dyn Store,
-    recovery: &Recovery,
-    sink: &dyn Sink,
-    sweep: &Sweep,
-) -> Result<()> {
+async fn sweep(recovery: &Recovery, sink: &dyn Sink, sweep: &Sweep) -> Result<()> {
     let Sweep { did, cutoffs, .. } = sweep;
-    let (assurance, mut removed) = (recovery.whole().await?, 0);
-    let mut pages = std::pin::pin!(scan_pages(|resume| store.scan_author(did, resume)));
+    let (whole, mut removed) = (recovery.whole().await?, 0);
+    let mut pages = std::pin::pin!(scan_pages(|resume| whole.rows.scan_author(did, resume)));
     while let Some(mut records) = pages.try_next().await? {
         records.retain(|(key, record)| cutoffs.iter().any(|cutoff| cutoff.covers(key, record)));
         for records in records.chunks(RECORDS_AT_ONCE) {
@@ -31,20 +26,15 @@ async fn sweep(
         }
         removed += records.len();
     }
-    recovery.still_whole(assurance).await?;
+    whole.confirm().await?;
     let left_many = removed >= MANY_TOMBSTONES;
     sink.commit(vec![Event::Swept { did: did.clone(), cutoffs: cutoffs.clone(), left_many }]).await
 }
 
 /// Finishes every sweep that is noted now.
-pub async fn sweep_all(
-    store: &dyn Store,
-    recovery: &Recovery,
-    sink: &dyn Sink,
-    sweeps: &[Sweep],
-) -> Result<()> {
+pub async fn sweep_all(recovery: &Recovery, sink: &dyn Sink, sweeps: &[Sweep]) -> Result<()> {
     for open in sweeps.iter().filter(|open| !open.cutoffs.is_empty()) {
-        sweep(store, recovery, sink, open).await?;
+        sweep(recovery, sink, open).await?;
     }
     Ok(())
 }

@@ -47,7 +47,6 @@ struct Job {
 #[derive(Clone)]
 pub struct Ingest {
     jobs: mpsc::Sender<Job>,
-    pub store: Arc<dyn Store>,
     pub recovery: Arc<Recovery>,
     pub drops: Arc<Drops>,
 }
@@ -55,7 +54,6 @@ pub struct Ingest {
 /// The task that writes. It is its own task so that a cancelled request cancels no append.
 pub struct Writer {
     jobs: mpsc::Receiver<Job>,
-    store: Arc<dyn Store>,
     log: Log,
     gate: Option<Arc<Gate>>,
     recovery: Arc<Recovery>,
@@ -65,37 +63,16 @@ pub struct Writer {
 }
 
 impl Ingest {
-    pub fn new(
-        store: Arc<dyn Store>,
-        recovery: Arc<Recovery>,
-        gate: Option<Arc<Gate>>,
-    ) -> (Self, Writer) {
+    pub fn new(recovery: Arc<Recovery>, gate: Option<Arc<Gate>>) -> (Self, Writer) {
         let (sender, jobs) = mpsc::channel(QUEUED_JOBS);
-        let drops = Arc::<Drops>::default();
-        let ingest = Self {
-            jobs: sender,
-            store: store.clone(),
-            recovery: recovery.clone(),
-            drops: drops.clone(),
-        };
-        (
-            ingest,
-            Writer {
-                jobs,
-                log: Log::new(store.clone()),
-                store,
-                gate,
-                recovery,
-                drops,
-                notes: None,
-            },
-        )
+        let (drops, log) = (Arc::<Drops>::default(), recovery.log.clone());
+        let ingest = Self { jobs: sender, recovery: recovery.clone(), drops: drops.clone() };
+        (ingest, Writer { jobs, log, gate, recovery, drops, notes: None })
     }
 
     /// For a command that has the store open by itself. Runs until every handle is dropped.
     pub async fn standalone(store: Arc<dyn Store>) -> Result<Self, StoreError> {
-        let recovery = Recovery::standalone(store.clone()).await?;
-        let (ingest, writer) = Self::new(store, recovery, None);
+        let (ingest, writer) = Self::new(Recovery::standalone(store).await?, None);
         tokio::spawn(writer.run());
         Ok(ingest)
     }
@@ -128,7 +105,7 @@ impl Writer {
         while let Some(first) = self.jobs.recv().await {
             let mut count = first.events.len();
             let mut jobs = vec![first];
-            while count < self.store.batch_sizes().batch_events
+            while count < self.log.store().batch_sizes().batch_events
                 && let Ok(job) = self.jobs.try_recv()
             {
                 count += job.events.len();
@@ -150,10 +127,10 @@ impl Writer {
 
     async fn write(&mut self, jobs: &mut Vec<Job>) -> Result<Position, StoreError> {
         'resolve: loop {
-            let (mut head, assurance) = (self.recovery.head().await?, self.recovery.whole().await?);
+            let (mut head, whole) = (self.recovery.head().await?, self.recovery.whole().await?);
             let mut notes = match self.notes.take() {
                 Some((mark, notes)) if mark == head.mark => notes,
-                _ => self.store.notes().await?,
+                _ => self.log.notes().await?,
             };
             Load::fence(&notes).map_or(Ok(()), |load| Err(log::refusal(load)))?;
             // After reading the head: should we sleep from here on, the append will conflict.
@@ -167,15 +144,15 @@ impl Writer {
                 job.events[job.stored..].iter().map(|event| Arrival { event, is_live: job.is_live })
             });
             let events: Vec<_> = events.collect();
-            let account_records = self.store.batch_sizes().whole_records;
+            let account_records = self.log.store().batch_sizes().whole_records;
             let bounds = Bounds {
                 sweeps: Sweep::all(&notes),
                 account_records,
                 batch_records: ACCOUNTS_AT_THE_LIMIT * account_records,
             };
             let (Resolved { changes, dropped, .. }, mut taken) =
-                resolve::resolve(&*self.store, &events, bounds).await?;
-            self.recovery.still_whole(assurance).await?;
+                resolve::resolve(&**whole.rows, &events, bounds).await?;
+            whole.confirm().await?;
             // A load that resolved again after each of a stream's entries would never get past it.
             let is_load = jobs.iter().all(|job| job.term.is_none());
             let has_passed = &AtomicBool::new(false);

@@ -6,7 +6,7 @@ use crate::{
     chaos::{crash_point, is_sabotaged},
     format::binary::put_change,
     graph::{Change, Micros, Note, Notes},
-    store::{Entry, Head, Mark, Position, Result, Store, StoreError},
+    store::{Entry, Head, LogStore, Mark, Position, Result, Store, StoreError},
 };
 
 /// Room for an entry's own fields.
@@ -38,6 +38,15 @@ pub enum Following {
 impl Log {
     pub fn new(store: Arc<dyn Store>) -> Self {
         Self { store }
+    }
+
+    /// The part of the store that holds no rows of the graph. For those, ask [`super::Recovery`].
+    pub fn store(&self) -> &dyn LogStore {
+        &*self.store
+    }
+
+    pub async fn notes(&self) -> Result<Notes> {
+        self.store.notes().await
     }
 
     /// Cuts changes into entries of bounded size, keeping their order.

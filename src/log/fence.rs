@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Appended, Log, Recovery};
+use super::{Appended, Recovery};
 use crate::{
     graph::{Change, Load, Note, Stage},
     store::{Mark, Result, Store, StoreError},
@@ -23,12 +23,13 @@ pub fn refusal(load: &Load) -> StoreError {
 }
 
 #[derive(Clone)]
-pub struct Fence {
-    pub store: Arc<dyn Store>,
-    pub recovery: Arc<Recovery>,
-}
+pub struct Fence(pub Arc<Recovery>);
 
 impl Fence {
+    /// For the loader, which alone may touch rows while some are missing.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.0.store
+    }
     /// Replaces the load under way, or none, with what `decide` makes of it. Nothing has been logged
     /// between `decide`'s reads and that entry, whose mark is returned. A load that is over takes
     /// effect with its notes.
@@ -36,16 +37,16 @@ impl Fence {
     where
         F: Future<Output = Result<Option<Load>>>,
     {
-        let log = Log::new(self.store.clone());
+        let log = &self.0.log;
         loop {
-            self.recovery.check_logged_rows().await?;
-            let mut head = self.recovery.head().await?;
+            self.0.check_logged_rows().await?;
+            let mut head = self.0.head().await?;
             if log.finish_next(&head).await? {
                 continue;
             }
-            let standing = Load::fence(&self.store.notes().await?).cloned();
+            let standing = Load::fence(&log.notes().await?).cloned();
             let Some(mut load) = decide(standing).await? else { return Ok(None) };
-            self.recovery.check_logged_rows().await?;
+            self.0.check_logged_rows().await?;
 
             let notes =
                 if load.is_over() { std::mem::take(&mut load.notes) } else { Default::default() };
@@ -53,7 +54,7 @@ impl Fence {
             let changes = notes.map(|(name, note)| Change::Note { name, note }).collect();
             if let Appended::Applied(entry) = log.append(&mut head, changes).await? {
                 // So that this process has heard of it by the time that the caller goes on.
-                let _ = self.recovery.check_logged_rows().await;
+                let _ = self.0.check_logged_rows().await;
                 return Ok(Some(entry.mark));
             }
         }

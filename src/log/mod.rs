@@ -12,4 +12,4 @@ mod recovery;
 pub use entries::{Appended, Following, Log};
 pub use fence::{Fence, refusal};
 pub use lease::{Destination, Leadership, Role, Term};
-pub use recovery::{Assurance, Recovery};
+pub use recovery::{Epoch, Recovery};

@@ -42,13 +42,27 @@ const ABSENT_FOR: Duration = Duration::from_secs(3);
 /// Bounds the memory of a redo.
 const CHANGES_AT_ONCE: usize = 4096;
 
-/// Given out while no rows are missing. Equal ones show that none went missing in between.
+/// A stretch of time in which no rows were missing.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Assurance(u64);
+pub struct Epoch(u64);
+
+/// The store's rows, lent out while none are missing. Readers have no other way to them.
+pub struct Whole<'a> {
+    recovery: &'a Recovery,
+    pub epoch: Epoch,
+    pub rows: &'a Arc<dyn Store>,
+}
+
+impl Whole<'_> {
+    /// Call after reading, and before relying on what was read.
+    pub async fn confirm(&self) -> Result<()> {
+        if self.recovery.epoch().await? == self.epoch { Ok(()) } else { Err(in_doubt()) }
+    }
+}
 
 #[derive(Clone)]
 struct Verdict {
-    outcome: Result<Assurance>,
+    outcome: Result<Epoch>,
     /// Whether the only rows that are missing are those of a bulk load.
     is_loading: bool,
     /// False if the check could not be made.
@@ -61,14 +75,15 @@ struct Verdict {
 
 impl Verdict {
     /// `None` while the rows were whole at the last check, and another is due.
-    fn current(&self) -> Option<Result<Assurance>> {
+    fn current(&self) -> Option<Result<Epoch>> {
         let is_fresh = self.suspicions_met == self.suspicions && self.as_of.elapsed() < VOUCHED_FOR;
         (is_fresh || self.outcome.is_err()).then(|| self.outcome.clone())
     }
 }
 
 pub struct Recovery {
-    store: Arc<dyn Store>,
+    pub(super) store: Arc<dyn Store>,
+    pub log: Log,
     verdict: watch::Sender<Verdict>,
     check_now: Notify,
     highest_head: Mutex<Mark>,
@@ -98,7 +113,7 @@ impl Recovery {
         is_writer: impl Fn() -> bool + Send + Sync + 'static,
     ) -> (Arc<Self>, RecoveryTask) {
         let verdict = Verdict {
-            outcome: Ok(Assurance(0)),
+            outcome: Ok(Epoch(0)),
             is_loading: false,
             is_conclusive: false,
             as_of: Instant::now(),
@@ -106,6 +121,7 @@ impl Recovery {
             suspicions: 1,
         };
         let recovery = Arc::new(Self {
+            log: Log::new(store.clone()),
             store,
             verdict: watch::Sender::new(verdict),
             check_now: Notify::new(),
@@ -158,8 +174,22 @@ impl Recovery {
         matches!(self.verdict.borrow().current(), Some(Ok(_)))
     }
 
-    /// Ask before reading rows, and hand the result to [`Recovery::still_whole`] afterwards.
-    pub async fn whole(&self) -> Result<Assurance> {
+    pub async fn whole(&self) -> Result<Whole<'_>> {
+        Ok(Whole { recovery: self, epoch: self.epoch().await?, rows: &self.store })
+    }
+
+    /// Fails unless no rows were missing from before `read` until after it.
+    pub async fn read<'a, T, E: From<StoreError>, F: Future<Output = std::result::Result<T, E>>>(
+        &'a self,
+        read: impl FnOnce(&'a Arc<dyn Store>) -> F,
+    ) -> std::result::Result<T, E> {
+        let whole = self.whole().await?;
+        let found = read(whole.rows).await?;
+        whole.confirm().await?;
+        Ok(found)
+    }
+
+    async fn epoch(&self) -> Result<Epoch> {
         if let Some(outcome) = self.verdict.borrow().current() {
             return outcome;
         }
@@ -172,10 +202,6 @@ impl Recovery {
                 Err(StoreError::Unavailable("it has not confirmed lately that it is whole".into()))
             }
         }
-    }
-
-    pub async fn still_whole(&self, before: Assurance) -> Result<()> {
-        if self.whole().await? == before { Ok(()) } else { Err(in_doubt()) }
     }
 
     /// Nothing is vouched for until a check has begun after this call.
@@ -198,7 +224,7 @@ impl Recovery {
     /// Trims the log, except for what a redo may need.
     pub async fn trim_log(&self, retention: Duration) -> Result<()> {
         let synced = self.store.recovery_record().await?.map_or(0, |record| record.synced);
-        Log::new(self.store.clone()).trim(retention, synced.saturating_add(1)).await
+        self.log.trim(retention, synced.saturating_add(1)).await
     }
 
     fn highest_head(&self) -> Mark {
@@ -243,7 +269,7 @@ impl RecoveryTask {
             {
                 is_loading = load.is_some();
                 self.doubts += u64::from(is_loading);
-                load.as_ref().map_or(Ok(Assurance(record.losses + self.doubts)), |load| {
+                load.as_ref().map_or(Ok(Epoch(record.losses + self.doubts)), |load| {
                     Err(fence::refusal(load))
                 })
             }
@@ -296,7 +322,7 @@ impl RecoveryTask {
         });
         if head.mark.position < highest.position {
             // Over an intact log that is a crash. Otherwise it is a restore, which followers notice.
-            match Log::new(store.clone()).holds(highest).await? {
+            match recovery.log.holds(highest).await? {
                 true => is_lost |= !record.as_ref().is_some_and(is_restoring),
                 false => {
                     *recovery.highest_head.lock().expect("never held across a panic") = head.mark
@@ -402,7 +428,7 @@ impl RecoveryTask {
     /// For a store with no record yet. The span before the last counts too, across any outage,
     /// since a redo by 0.1.0 may just have written it.
     async fn synced_by_age(&self, head: &Head) -> Result<Position> {
-        let (store, log) = (&self.recovery.store, Log::new(self.recovery.store.clone()));
+        let (store, log) = (&self.recovery.store, &self.recovery.log);
         let mut next = log.first_since(head, head.written.minus(UNSYNCED_SPAN)).await?;
         if let Some(before) = store.entries(next - 1, 1).await?.pop() {
             next = log.first_since(head, before.written.minus(UNSYNCED_SPAN)).await?;

@@ -16,7 +16,6 @@ use crate::{
     gate::Gate,
     graph::Flags,
     log::{Log, Recovery},
-    store::Store,
 };
 
 const AUDIT_READS: usize = 16;
@@ -39,21 +38,16 @@ pub struct Auditor {
 }
 
 pub fn pair(
-    store: Arc<dyn Store>,
     recovery: Arc<Recovery>,
     gate: Arc<Gate>,
     counters: Arc<Counters>,
 ) -> (Sampler, Auditor) {
     let (is_wanted, (sender, samples)) = (Arc::<AtomicBool>::default(), mpsc::channel(1));
     // The gate takes no notice of takedown labels, so neither does its audit.
-    let reads = Reads::new(
-        (store.clone(), recovery, gate.clone()),
-        Vec::new(),
-        AUDIT_READS,
-        Arc::default(),
-    );
+    let reads =
+        Reads::new((recovery.clone(), gate.clone()), Vec::new(), AUDIT_READS, Arc::default());
     let sampler = Sampler { is_wanted: is_wanted.clone(), samples: sender };
-    (sampler, Auditor { is_wanted, samples, log: Log::new(store), gate, reads, counters })
+    (sampler, Auditor { is_wanted, samples, log: recovery.log.clone(), gate, reads, counters })
 }
 
 impl Sampler {

@@ -32,7 +32,7 @@ use crate::{
     gate::{Gate, View},
     graph::{Did, Flags},
     log::Recovery,
-    store::{Position, Store, StoreError},
+    store::{Position, StoreError},
 };
 
 /// How long a check waits for its `minPosition`.
@@ -109,19 +109,17 @@ pub struct Lookup {
 impl Lookup {
     /// A takedown from one of the `authorities` voids a list.
     pub fn new(
-        store: Arc<dyn Store>,
         recovery: Arc<Recovery>,
         gate: Arc<Gate>,
         max_store_reads: usize,
         authorities: Vec<Did>,
     ) -> (Self, Auditor) {
         let counters = Arc::<Counters>::default();
-        let (sampler, auditor) =
-            audit::pair(store.clone(), recovery.clone(), gate.clone(), counters.clone());
+        let (sampler, auditor) = audit::pair(recovery.clone(), gate.clone(), counters.clone());
         (
             Self {
                 reads: Reads::new(
-                    (store, recovery, gate.clone()),
+                    (recovery, gate.clone()),
                     authorities,
                     max_store_reads,
                     counters.clone(),

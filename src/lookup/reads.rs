@@ -11,7 +11,6 @@ use tokio::sync::Semaphore;
 
 use super::{Counters, LookupError, Result};
 use crate::{
-    chaos::is_sabotaged,
     gate::Gate,
     graph::Did,
     log::Recovery,
@@ -24,7 +23,6 @@ const READS_AT_ONCE: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Reads {
-    store: Arc<dyn Store>,
     pub recovery: Arc<Recovery>,
     pub gate: Arc<Gate>,
     /// Labelers whose takedowns void a list.
@@ -36,13 +34,12 @@ pub struct Reads {
 
 impl Reads {
     pub fn new(
-        (store, recovery, gate): (Arc<dyn Store>, Arc<Recovery>, Arc<Gate>),
+        (recovery, gate): (Arc<Recovery>, Arc<Gate>),
         authorities: Vec<Did>,
         limit: usize,
         counters: Arc<Counters>,
     ) -> Self {
         Self {
-            store,
             recovery,
             gate,
             authorities,
@@ -77,12 +74,6 @@ impl Reads {
             return Err(LookupError::Overloaded);
         };
         self.counters.store_reads.fetch_add(queries as u64, Relaxed);
-        if is_sabotaged("lookups-ignore-recovery") {
-            return Ok(read(&*self.store).await?);
-        }
-        let assurance = self.recovery.whole().await?;
-        let rows = read(&*self.store).await?;
-        self.recovery.still_whole(assurance).await?;
-        Ok(rows)
+        Ok(self.recovery.read(|rows| read(&**rows)).await?)
     }
 }

@@ -21,7 +21,6 @@ use crate::{
         archive, coverage,
         xrpc::{Remote, host_of},
     },
-    store::Store,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
@@ -33,7 +32,6 @@ pub struct Archive {
 
 pub struct Backfill {
     pub archive: Archive,
-    pub store: Arc<dyn Store>,
     pub ingest: Ingest,
     pub gate: Arc<Gate>,
     pub options: GateOptions,
@@ -61,13 +59,14 @@ impl Backfill {
         let (service, data_dir) = (&self.archive.service, self.options.data_dir.clone());
         let length = archive::length(service).await? * u64::from(self.archive.checks_disk);
         let plan = plan(service, length, data_dir);
+        let log = &self.ingest.recovery.log;
         match Loader::filling(&self.ingest, &plan).await? {
             Some(loader) => Ok(Some(loader)),
             // It may have waited for another instance's load.
-            None if self.is_covered_by(&self.store.notes().await?) => Ok(None),
+            None if self.is_covered_by(&log.notes().await?) => Ok(None),
             None => {
                 let (sink, name) =
-                    (LocalSink::of(self.ingest.clone()), self.store.identity().id.to_string());
+                    (LocalSink::of(self.ingest.clone()), log.store().identity().id.to_string());
                 Loader::comparing(&sink, &name, &plan).await.map(Some)
             }
         }

@@ -9,14 +9,14 @@ use super::backfill::Archive;
 use crate::{
     gate::Gate,
     ingest::{Ingest, LocalSink, resyncs::Repairer, sweeper::sweep_all},
-    log::{Recovery, Role, Term},
+    log::{Log, Recovery, Role, Term},
     source::{
         Endpoint, Health, Resume, Sink, bsync,
         repos::Repositories,
         socket::{Consumer, Dialer},
         xrpc,
     },
-    store::{Store, StoreError},
+    store::StoreError,
 };
 
 /// How soon an entry that a crashed process logged and did not apply is finished.
@@ -68,7 +68,6 @@ impl Watched {
 }
 
 pub struct Duties {
-    pub store: Arc<dyn Store>,
     pub recovery: Arc<Recovery>,
     pub ingest: Ingest,
     pub gate: Arc<Gate>,
@@ -110,7 +109,6 @@ impl Duties {
         };
         if let Some((endpoint, health)) = stream.clone() {
             let repairer = Repairer {
-                store: self.store.clone(),
                 recovery: self.recovery.clone(),
                 sink: sink.clone(),
                 stream: health.clone(),
@@ -127,13 +125,8 @@ impl Duties {
             tasks.spawn(bsync::follow(service, sink.clone(), health));
         }
         tasks.spawn(trim_log(self.recovery.clone(), self.log_retention));
-        tasks.spawn(sweep(
-            self.store.clone(),
-            self.recovery.clone(),
-            sink.clone(),
-            self.gate.clone(),
-        ));
-        tasks.spawn(tidy(self.store.clone()));
+        tasks.spawn(sweep(self.recovery.clone(), sink.clone(), self.gate.clone()));
+        tasks.spawn(tidy(self.recovery.log.clone()));
         tasks.spawn(finish_stray_entries(sink.clone()));
         tasks.join_next().await.expect("some tasks were spawned")??;
         anyhow::bail!("a source stopped")
@@ -149,24 +142,19 @@ async fn trim_log(recovery: Arc<Recovery>, retention: Duration) -> Result<()> {
     }
 }
 
-async fn sweep(
-    store: Arc<dyn Store>,
-    recovery: Arc<Recovery>,
-    sink: Arc<dyn Sink>,
-    gate: Arc<Gate>,
-) -> Result<()> {
+async fn sweep(recovery: Arc<Recovery>, sink: Arc<dyn Sink>, gate: Arc<Gate>) -> Result<()> {
     loop {
         tokio::time::sleep(TIDY_INTERVAL).await;
-        if let Err(error) = sweep_all(&*store, &recovery, &*sink, &gate.sweeps()).await {
+        if let Err(error) = sweep_all(&recovery, &*sink, &gate.sweeps()).await {
             tracing::warn!("could not remove void rows; trying again: {error:#}");
         }
     }
 }
 
-async fn tidy(store: Arc<dyn Store>) -> Result<()> {
+async fn tidy(log: Log) -> Result<()> {
     loop {
         tokio::time::sleep(TIDY_INTERVAL).await;
-        if let Err(error @ StoreError::Unusable(_)) = store.tidy().await {
+        if let Err(error @ StoreError::Unusable(_)) = log.store().tidy().await {
             tracing::warn!(%error, "could not tidy the store");
             // The cause is usually a full disk, which more attempts would only fill further.
             tokio::time::sleep(TRIM_INTERVAL).await;

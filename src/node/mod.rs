@@ -70,16 +70,14 @@ impl Node {
         let (recovery, mut recovery_task) =
             Recovery::new(store.clone(), move || role.borrow().term().is_some());
         let (gate, retention) = (options.gate.clone(), options.log_retention);
-        let opening =
-            GateTasks::open(store.clone(), recovery.clone(), leadership.clone(), gate, retention);
+        let opening = GateTasks::open(recovery.clone(), leadership.clone(), gate, retention);
         let (opened, checked) = tokio::join!(opening, async {
             leadership.claim().await;
             recovery_task.settle(FIRST_MENDING).await
         });
         let ((gate, gate_tasks), ()) = (opened?, checked?);
-        let (ingest, writer) = Ingest::new(store.clone(), recovery.clone(), Some(gate.clone()));
+        let (ingest, writer) = Ingest::new(recovery.clone(), Some(gate.clone()));
         let (lookup, auditor) = Lookup::new(
-            store.clone(),
             recovery.clone(),
             gate.clone(),
             options.max_store_reads,
@@ -94,14 +92,12 @@ impl Node {
         ));
         let backfill = archive.map(|archive| Backfill {
             archive,
-            store: store.clone(),
             ingest: ingest.clone(),
             gate: gate.clone(),
             options: options.gate,
             role: leadership.role(),
         });
         let duties = Duties {
-            store,
             recovery: recovery.clone(),
             ingest: ingest.clone(),
             gate: gate.clone(),
@@ -159,9 +155,9 @@ impl Node {
             () = signal => Ok(()),
         };
         tracing::info!("shutting down");
-        let store = self.ingest.store.clone();
+        let log = self.recovery.log.clone();
         outcome.and(self.stop().await)?;
-        Ok(store.close().await?)
+        Ok(log.store().close().await?)
     }
 
     /// Returns when a task fails.

@@ -51,15 +51,14 @@ impl Service {
             options.node.address = url.clone();
         }
         let (data_dir, has_labels) = (options.node.gate.data_dir.clone(), options.node.gate.labels);
+        let seed = store.identity().hash_seed;
+        let mut node = Node::start(store, options.node).await?;
         let opening =
-            options.history.map(|history| History::open(store.clone(), &data_dir, history));
+            options.history.map(|history| History::open(node.recovery.clone(), &data_dir, history));
         let (history, archivist) = OptionFuture::from(opening).await.transpose()?.unzip();
-        let mut node = Node::start(store.clone(), options.node).await?;
         let sieve = Arc::new(node.sieve());
-        let (counts, counter) = options
-            .counts
-            .then(|| Counts::new(store.clone(), node.recovery.clone(), &data_dir))
-            .unzip();
+        let (counts, counter) =
+            options.counts.then(|| Counts::new(node.recovery.clone(), &data_dir)).unzip();
         let dataplane = options
             .dataplane
             .map(|(listener, options)| (listener, DataPlane::new(sieve.clone(), options)));
@@ -70,14 +69,13 @@ impl Service {
             ingest: node.ingest.clone(),
             counts,
             history,
-            search: options.list_search.then(|| Search::new(store.identity().hash_seed).into()),
+            search: options.list_search.then(|| Search::new(seed).into()),
             resolver: options.resolver,
             dataplane: dataplane.as_ref().map(|(_, plane)| plane.outcomes.clone()),
             has_labels,
             role: node.leadership.role(),
             latencies: Latencies::default(),
             peers: Default::default(),
-            store: store.clone(),
         });
 
         let Node { front, back, gate, recovery, .. } = &mut node;
@@ -88,7 +86,7 @@ impl Service {
             back.spawn_graceful("history", archivist.run(gate.positions(), back.stop.clone()));
         }
         if let Some(search) = api.search.clone() {
-            back.spawn("the list search", search.run(store, recovery.clone(), gate.positions()));
+            back.spawn("the list search", search.run(recovery.clone(), gate.positions()));
         }
         if let Some((listener, plane)) = dataplane {
             tracing::info!("the data plane is at http://{}", listener.local_addr()?);

@@ -28,14 +28,15 @@ pub struct Claim {
 }
 
 /// Whether the store is empty, or a load of it is under way.
-pub async fn may_be_had(Fence { store, .. }: &Fence) -> Result<bool> {
+pub async fn may_be_had(fence: &Fence) -> Result<bool> {
+    let store = fence.store();
     Ok(Load::fence(&store.notes().await?).is_some() || is_empty(&**store).await?)
 }
 
 impl Claim {
     /// `None` if the store is in use, perhaps after another load that this has waited for.
     pub async fn take(fence: Fence, plan: &Plan, loader: u64) -> Result<Option<Self>> {
-        let (store, Share { index, of }) = (&*fence.store, plan.share);
+        let (store, Share { index, of }) = (&**fence.store(), plan.share);
         let must_wait = &Mutex::new(false);
         let decide = |standing: Option<Load>| async move {
             let fresh = Load {
@@ -102,7 +103,7 @@ impl Claim {
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {
-        &self.fence.store
+        self.fence.store()
     }
 
     async fn amend(&self, change: impl Fn(&mut Load)) -> Result<Option<Mark>> {

@@ -78,16 +78,16 @@ pub struct Loader {
 impl Loader {
     /// Fences the store, or resumes behind its fence. `None` if the store is in use.
     pub async fn filling(ingest: &Ingest, plan: &Plan) -> Result<Option<Self>> {
-        let fence = Fence { store: ingest.store.clone(), recovery: ingest.recovery.clone() };
+        let fence = Fence(ingest.recovery.clone());
         if !claim::may_be_had(&fence).await? {
             return Ok(None);
         }
-        let spool = Spool::open(plan, &format!("{:x}", fence.store.identity().id))?;
-        check_disk(plan, &spool, fence.store.batch_sizes().local_record_bytes)?;
+        let spool = Spool::open(plan, &format!("{:x}", fence.store().identity().id))?;
+        check_disk(plan, &spool, fence.store().batch_sizes().local_record_bytes)?;
         let Some(claim) = Claim::take(fence, plan, spool.id()).await? else {
             return Ok(None);
         };
-        spool.overlay(ingest.store.notes().await?)?;
+        spool.overlay(ingest.recovery.log.notes().await?)?;
         Ok(Some(Self { spool, claim: Some(claim) }))
     }
 

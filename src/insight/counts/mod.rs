@@ -20,7 +20,7 @@ use crate::{
     filter::{self, quotient::QuotientFilter},
     graph::{EdgeKind, EdgeRef},
     log::Recovery,
-    store::{Identity, Mark, Position, Store},
+    store::{Identity, Mark, Position},
 };
 
 /// At 60 million counters, one in a thousand shares its fingerprint with another.
@@ -83,20 +83,15 @@ pub struct Counts {
 /// The task that keeps [`Counts`] up with the log.
 pub struct Counter {
     counts: Arc<Counts>,
-    store: Arc<dyn Store>,
     recovery: Arc<Recovery>,
     path: PathBuf,
     recounts: mpsc::Receiver<oneshot::Sender<()>>,
 }
 
 impl Counts {
-    pub fn new(
-        store: Arc<dyn Store>,
-        recovery: Arc<Recovery>,
-        data_dir: &std::path::Path,
-    ) -> (Arc<Self>, Counter) {
+    pub fn new(recovery: Arc<Recovery>, data_dir: &std::path::Path) -> (Arc<Self>, Counter) {
         let (sender, recounts) = mpsc::channel(1);
-        let keys = Keys(store.identity().hash_seed);
+        let keys = Keys(recovery.log.store().identity().hash_seed);
         let counts = Arc::new(Self {
             keys,
             filter: QuotientFilter::new(FINGERPRINT_BITS).into(),
@@ -105,7 +100,7 @@ impl Counts {
         });
         (
             counts.clone(),
-            Counter { counts, store, recovery, path: data_dir.join("counts.snapshot"), recounts },
+            Counter { counts, recovery, path: data_dir.join("counts.snapshot"), recounts },
         )
     }
 
@@ -201,9 +196,9 @@ impl Counter {
 
     /// False if the log no longer leads here from the counts, or is too far ahead.
     async fn follow(&self, mark: Mark) -> Result<bool> {
-        let assurance = self.recovery.whole().await?;
-        let Some(window) = Window::read(&self.store, mark).await? else { return Ok(false) };
-        self.recovery.still_whole(assurance).await?;
+        let Some(window) = self.recovery.read(|rows| Window::read(rows, mark)).await? else {
+            return Ok(false);
+        };
         let mut filter = self.counts.filter.write().await;
         if !window.pairs.is_empty() {
             // The filter may have to grow, which takes seconds when it is large.
@@ -220,14 +215,10 @@ impl Counter {
 
     /// False if too much was written meanwhile.
     async fn recount(&self) -> Result<bool> {
-        let assurance = self.recovery.whole().await?;
         let folder = self.path.parent().unwrap_or(&self.path).to_owned();
-        let Some((filter, mark)) =
-            recount::recount(self.store.clone(), self.counts.keys, folder).await?
-        else {
-            return Ok(false);
-        };
-        self.recovery.still_whole(assurance).await?;
+        let counting =
+            self.recovery.read(|rows| recount::recount(rows.clone(), self.counts.keys, folder));
+        let Some((filter, mark)) = counting.await? else { return Ok(false) };
         self.counts.replace(filter, mark).await;
         Ok(true)
     }
@@ -238,14 +229,17 @@ impl Counter {
             FORMAT.load(&path, |input, _| input.value::<(Identity, Mark, QuotientFilter)>())
         };
         let (identity, mark, filter) = tokio::task::spawn_blocking(read).await??;
-        anyhow::ensure!(identity == self.store.identity(), "they are from another store");
+        anyhow::ensure!(
+            identity == self.recovery.log.store().identity(),
+            "they are from another store"
+        );
         self.counts.replace(filter, mark).await;
         Ok(())
     }
 
     async fn save(&self) {
         let (counts, path, identity) =
-            (self.counts.clone(), self.path.clone(), self.store.identity());
+            (self.counts.clone(), self.path.clone(), self.recovery.log.store().identity());
         let write = move || {
             let filter = counts.filter.blocking_read();
             let mark = *counts.mark.borrow();

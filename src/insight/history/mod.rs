@@ -24,8 +24,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     chaos::blocking,
     graph::Micros,
-    log::{Following, Log},
-    store::{self, Mark, Position, Store, Table, scan_pages},
+    log::{Following, Recovery},
+    store::{self, Mark, Position, Table, scan_table},
 };
 
 const LONGEST_OPEN: Duration = Duration::from_secs(3600);
@@ -52,7 +52,7 @@ pub struct History {
 /// The task that follows the log, closes and expires.
 pub struct Archivist {
     shelf: watch::Sender<Shelf>,
-    store: Arc<dyn Store>,
+    recovery: Arc<Recovery>,
     options: HistoryOptions,
     closing: Arc<Notify>,
     last_seal: Instant,
@@ -62,11 +62,11 @@ pub struct Archivist {
 
 impl History {
     pub async fn open(
-        store: Arc<dyn Store>,
+        recovery: Arc<Recovery>,
         data_dir: &Path,
         options: HistoryOptions,
     ) -> Result<(Self, Archivist)> {
-        let (folder, seed) = (data_dir.join("history"), store.identity().hash_seed);
+        let (folder, seed) = (data_dir.join("history"), recovery.log.store().identity().hash_seed);
         let (sender, shelf) =
             watch::channel(tokio::task::spawn_blocking(move || Shelf::open(&folder, seed)).await??);
         let may_lack_deletions = shelf.borrow().has_unreadable_segments();
@@ -80,7 +80,7 @@ impl History {
             history,
             Archivist {
                 shelf: sender,
-                store,
+                recovery,
                 options,
                 closing,
                 last_seal: Instant::now(),
@@ -184,15 +184,16 @@ impl Archivist {
 
     /// Takes in the next few entries. Returns whether there may be more.
     async fn follow(&mut self) -> Result<bool> {
-        let (log, head) = (Log::new(self.store.clone()), self.store.head().await?);
+        let log = self.recovery.log.clone();
+        let head = log.store().head().await?;
         let place = self.shelf.borrow().stretch.end;
         let entries = match log.follow(place.mark, &head).await? {
             Following::UpToDate => return Ok(false),
             Following::Entries(entries) => entries,
             Following::Lost(reason) => {
                 let first = log.first_since(&head, place.written.next()).await?;
-                let entry = self
-                    .store
+                let entry = log
+                    .store()
                     .entries(first, 1)
                     .await?
                     .pop()
@@ -229,22 +230,18 @@ impl Archivist {
 
     async fn recover_deletions(&mut self) -> Result<()> {
         let oldest = Micros::now().minus(self.options.retention);
-        for range in 0..self.store.ranges(Table::Accounts) {
-            let mut pages = std::pin::pin!(scan_pages(|resume| self.store.scan(
-                Table::Accounts,
-                range,
-                resume
-            )));
-            while let Some(rows) = pages.try_next().await? {
-                for row in rows {
-                    if let store::Row::Account(did, account) = row
-                        && account.erased_before > oldest.max(Micros::default())
-                    {
-                        self.shelf.send_modify(|shelf| shelf.hide(&did, account.erased_before));
-                    }
+        let whole = self.recovery.whole().await?;
+        let mut pages = scan_table(&**whole.rows, Table::Accounts);
+        while let Some(rows) = pages.try_next().await? {
+            for row in rows {
+                if let store::Row::Account(did, account) = row
+                    && account.erased_before > oldest.max(Micros::default())
+                {
+                    self.shelf.send_modify(|shelf| shelf.hide(&did, account.erased_before));
                 }
             }
         }
+        whole.confirm().await?;
         self.may_lack_deletions = false;
         Ok(())
     }

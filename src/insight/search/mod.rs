@@ -20,8 +20,8 @@ use crate::{
     chaos::blocking,
     filter,
     graph::{Body, Change, Collection, EdgeKind, ListUri, Record, RecordKey},
-    log::{Following, Log, Recovery},
-    store::{Entry, Mark, Patience, Position, Row, Store, Table, retry, scan_table},
+    log::{Following, Recovery},
+    store::{Entry, Mark, Patience, Position, Row, Table, retry, scan_table},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -79,14 +79,13 @@ impl Search {
     /// `head` is the position that the gate has reached.
     pub async fn run(
         self: Arc<Self>,
-        store: Arc<dyn Store>,
         recovery: Arc<Recovery>,
         mut head: watch::Receiver<Position>,
     ) -> Result<()> {
         let mut mark = None;
         loop {
             head.mark_unchanged();
-            match self.follow(&store, &recovery, &mut mark).await {
+            match self.follow(&recovery, &mut mark).await {
                 Ok(()) => head.changed().await?,
                 Err(error) => {
                     if !recovery.is_loading() {
@@ -98,19 +97,14 @@ impl Search {
         }
     }
 
-    async fn follow(
-        &self,
-        store: &Arc<dyn Store>,
-        recovery: &Recovery,
-        mark: &mut Option<Mark>,
-    ) -> Result<()> {
-        let log = Log::new(store.clone());
+    async fn follow(&self, recovery: &Recovery, mark: &mut Option<Mark>) -> Result<()> {
+        let log = &recovery.log;
         loop {
             let from = match *mark {
                 Some(from) => from,
-                None => *mark.insert(self.build(&**store, recovery).await?),
+                None => *mark.insert(self.build(recovery).await?),
             };
-            match log.follow_rows(from, &store.head().await?).await? {
+            match log.follow_rows(from, &log.store().head().await?).await? {
                 Following::UpToDate => {
                     self.position.send_replace(Some(from.position));
                     return Ok(());
@@ -141,9 +135,10 @@ impl Search {
     }
 
     /// Returns the entry to follow the log from.
-    async fn build(&self, store: &dyn Store, recovery: &Recovery) -> Result<Mark> {
-        let (assurance, start, mut documents) =
-            (recovery.whole().await?, store.head().await?.mark, Vec::new());
+    async fn build(&self, recovery: &Recovery) -> Result<Mark> {
+        let whole = recovery.whole().await?;
+        let store = &**whole.rows;
+        let (start, mut documents) = (store.head().await?.mark, Vec::new());
         let mut pages = scan_table(store, Table::ListLinks);
         while let Some(rows) = pages.try_next().await? {
             let key_of = |row: &Row| match row {
@@ -160,7 +155,7 @@ impl Search {
                 );
             });
         }
-        recovery.still_whole(assurance).await?;
+        whole.confirm().await?;
         self.replace(blocking(move || Index::new(documents)).await);
         Ok(start)
     }

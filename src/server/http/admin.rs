@@ -58,7 +58,7 @@ pub async fn events(api: &Api, request: Request) -> Reply {
 /// The stored cursors, gaps and backfill bookmarks.
 #[utoipa::path(get, path = "/v1/admin/notes", responses((status = 200, body = Object)))]
 pub async fn notes(api: &Api) -> Reply {
-    Ok(Json(api.store.notes().await?.spell()).into_response())
+    Ok(Json(api.ingest.recovery.log.notes().await?.spell()).into_response())
 }
 
 #[derive(Deserialize, utoipa::ToSchema)]
@@ -84,9 +84,6 @@ pub async fn settle(api: &Api, request: Request) -> Reply {
 pub fn export(api: &Api, grants: Grants) -> Reply {
     grants.require(Scope::Mutes)?;
     let headers = [(header::CONTENT_TYPE, "application/jsonl"), (header::CONNECTION, "close")];
-    Ok((
-        headers,
-        Body::from_stream(ingest::export::export(api.store.clone(), api.sieve.recovery.clone())),
-    )
+    Ok((headers, Body::from_stream(ingest::export::export(api.ingest.recovery.clone())))
         .into_response())
 }

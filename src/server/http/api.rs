@@ -17,7 +17,6 @@ use crate::{
     server::dataplane::Outcomes,
     sieve::Sieve,
     source::xrpc,
-    store::Store,
 };
 
 #[derive(Clone, Copy)]
@@ -33,7 +32,6 @@ pub struct Api {
     pub limits: Limits,
     pub sieve: Arc<Sieve>,
     pub ingest: Ingest,
-    pub store: Arc<dyn Store>,
     pub counts: Option<Arc<Counts>>,
     pub history: Option<History>,
     pub search: Option<Arc<Search>>,

@@ -59,7 +59,7 @@ async fn race(no_lists: Lists) {
     let store = Client::new(&Server::default(), Line::Raced, true);
     let (recovery, mut recovery_task) = Recovery::new(store.clone(), || true);
     recovery_task.settle(std::time::Duration::MAX).await.unwrap();
-    let (keeper, task) = Keeper::alone(store.clone(), recovery);
+    let (keeper, task) = Keeper::alone(recovery);
     spawn(task.run());
     keeper.poll().await;
     rebuild(&keeper, &store, no_lists.clone()).await;
