@@ -6,7 +6,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 
 use super::{
     chunks, generations::Generations, keeper::KeeperHandle, snapshot::SnapshotFile, view::View,
@@ -78,11 +81,17 @@ impl Adopter {
     async fn adopt(&self, view: Result<View>) -> Sought {
         let adopting = async {
             let view = view?;
-            let mut candidate = Generations::new(view.hasher, view.mark, Some(view));
+            let candidate = Mutex::new(Generations::new(view.hasher, view.mark, Some(view)));
             // Most of the way here, since the keeper confirms nothing while it does the rest.
-            let head = retry(Patience::SHORT, || self.log.store().head()).await?;
-            ensure!(candidate.catch_up(&self.log, &head).await?, "the log no longer leads from it");
-            ensure!(self.keeper.adopt(candidate).await, "the log could not be followed from it");
+            let catch_up = || async {
+                let head = self.log.store().head().await?;
+                candidate.lock().await.catch_up(&self.log, &head).await
+            };
+            ensure!(retry(Patience::SHORT, catch_up).await?, "the log no longer leads from it");
+            ensure!(
+                self.keeper.adopt(candidate.into_inner()).await,
+                "the log could not be followed from it"
+            );
             Ok(())
         };
         match adopting.await {

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     chaos,
     graph::Change,
-    log::{Following, Log},
-    store::{self, Entry, Head, Mark, Patience, retry},
+    log::Log,
+    store::{self, Entry, Head, Mark},
 };
 
 pub struct Generations {
@@ -78,13 +78,12 @@ impl Generations {
 
     /// Takes in the entries up to `head`, and returns whether the log leads there from here.
     pub async fn catch_up(&mut self, log: &Log, head: &Head) -> store::Result<bool> {
-        loop {
-            match retry(Patience::SHORT, || log.follow_rows(self.mark, head)).await? {
-                Following::UpToDate => return Ok(true),
-                Following::Entries(entries) => entries.iter().for_each(|entry| self.insert(entry)),
-                Following::Lost(_) => return Ok(false),
-            }
-        }
+        let mut mark = self.mark;
+        log.replay_rows(&mut mark, head, |entry| {
+            self.insert(entry);
+            true
+        })
+        .await
     }
 
     pub fn begin_scan(&mut self, live: Live) {

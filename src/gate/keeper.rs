@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     graph::{Change, Note, Notes},
-    log::{Following, Log, Recovery},
+    log::{Log, Recovery, Replayed},
     store::{Entry, Head, Mark, StoreError},
 };
 
@@ -118,7 +118,7 @@ impl Keeper {
         while let Some((command, _done_when_dropped)) = self.commands.recv().await {
             match command {
                 Command::Applied(entry) if entry.follows(self.generations.mark) => {
-                    self.take_in(std::slice::from_ref(&*entry));
+                    self.take_in(&entry)
                 }
                 Command::Applied(entry) if entry.mark == self.generations.mark => {}
                 Command::Applied(_) | Command::Poll => self.poll().await?,
@@ -138,7 +138,7 @@ impl Keeper {
                 Command::Adopt(mut candidate, from, swapped) => {
                     self.poll().await?;
                     let here = Head { mark: self.generations.mark, ..Head::default() };
-                    if candidate.catch_up(&self.log, &here).await.is_ok()
+                    if matches!(candidate.catch_up(&self.log, &here).await, Ok(true))
                         && candidate.mark == here.mark
                     {
                         (self.generations, self.ticket) = (*candidate, None);
@@ -177,17 +177,16 @@ impl Keeper {
         let head = self.recovery.head().await?;
         // While rows may be missing so may the latest head, and the latest notes.
         let is_sound = was_whole && self.recovery.is_whole();
-        loop {
-            match self.log.follow(self.generations.mark, &head).await? {
-                Following::UpToDate => break,
-                Following::Entries(entries) => self.take_in(&entries),
-                Following::Lost(reason) => {
-                    // After a restore, the cursors that we hold claim more than the store has.
-                    self.gate.amend_notes(|notes| notes.retain(|_, note| note.is_internal()));
-                    self.start_over(head.mark, reason);
-                    (self.lacks_notes, self.early_notes) = (true, None);
-                }
-            }
+        let (log, mut mark) = (self.log.clone(), self.generations.mark);
+        let take_in = |entry: &Entry| {
+            self.take_in(entry);
+            true
+        };
+        if let Replayed::Lost(reason) = log.replay(&mut mark, &head, take_in).await? {
+            // After a restore, the cursors that we hold claim more than the store has.
+            self.gate.amend_notes(|notes| notes.retain(|_, note| note.is_internal()));
+            self.start_over(head.mark, reason);
+            (self.lacks_notes, self.early_notes) = (true, None);
         }
         if self.gate.view.load().is_none() && self.generations.current.is_some() {
             self.expose();
@@ -205,17 +204,15 @@ impl Keeper {
         Ok(())
     }
 
-    fn take_in(&mut self, entries: &[Entry]) {
-        for entry in entries {
-            if entry.load().is_some() {
-                self.gate.revoke();
-            }
-            self.amend_notes(entry, Note::is_internal);
-            self.gate.memory.forget(self.generations.hasher, entry);
-            match entry.ends_a_load() {
-                true => self.start_over(entry.mark, "the store was loaded in bulk"),
-                false => self.generations.insert(entry),
-            }
+    fn take_in(&mut self, entry: &Entry) {
+        if entry.load().is_some() {
+            self.gate.revoke();
+        }
+        self.amend_notes(entry, Note::is_internal);
+        self.gate.memory.forget(self.generations.hasher, entry);
+        match entry.ends_a_load() {
+            true => self.start_over(entry.mark, "the store was loaded in bulk"),
+            false => self.generations.insert(entry),
         }
         // A loaded snapshot stays out of sight until it has caught up.
         if self.gate.view.load().is_some() {
@@ -223,11 +220,11 @@ impl Keeper {
         }
         let position = self.generations.mark.position;
         self.gate.position.send_modify(|known| *known = position.max(*known));
-        if entries.iter().any(|entry| entry.changes.len() >= LOAD_CHANGES) {
+        if entry.changes.len() >= LOAD_CHANGES {
             self.gate.report().last_load = Some(Instant::now());
         }
         // Last, so that no cursor or coverage is claimed before its records can be found.
-        entries.iter().for_each(|entry| self.amend_notes(entry, |note| !note.is_internal()));
+        self.amend_notes(entry, |note| !note.is_internal());
     }
 
     fn amend_notes(&mut self, entry: &Entry, is_wanted: impl Fn(&Note) -> bool) {

@@ -13,12 +13,12 @@ use tokio::time::Instant;
 use crate::{
     chaos::is_sabotaged,
     graph::{Account, Change, Did, Event, Micros, Repair, Resync, Rev, Status},
-    log::{Following, Recovery},
+    log::Recovery,
     source::{
         Health, Sink, coverage,
         repos::{Fetched, Repositories, fetch_repo},
     },
-    store::{self, Mark, Row, Scans, Table, scan_pages},
+    store::{self, Entry, Mark, Row, Scans, Table, scan_pages},
 };
 
 /// Few, since each may sweep many records.
@@ -86,38 +86,27 @@ impl Repairer {
     ) -> store::Result<Vec<(Did, Resync)>> {
         let (log, whole) = (&self.recovery.log, self.recovery.whole().await?);
         let head = log.store().head().await?;
-        loop {
-            let Some((mark, open)) = known else {
-                let scanned = pending(&**whole.rows).await?;
-                whole.confirm().await?;
-                *known = Some((
-                    head.mark,
-                    scanned.into_iter().map(|(did, resync)| ((did, resync.rev), resync)).collect(),
-                ));
-                continue;
+        if let Some((mark, open)) = known {
+            let take_in = |entry: &Entry| {
+                for change in &entry.changes {
+                    let Change::Resync { did, resync, pending } = change else { continue };
+                    match pending {
+                        true => open.insert((did.clone(), resync.rev), *resync),
+                        false => open.remove(&(did.clone(), resync.rev)),
+                    };
+                }
+                true
             };
-            match log.follow_rows(*mark, &head).await? {
-                Following::UpToDate => {
-                    return Ok(open
-                        .iter()
-                        .map(|((did, _), resync)| (did.clone(), *resync))
-                        .collect());
-                }
-                Following::Entries(entries) => {
-                    *mark = entries[entries.len() - 1].mark;
-                    for change in entries.into_iter().flat_map(|entry| entry.changes) {
-                        match change {
-                            Change::Resync { did, resync, pending: true } => {
-                                open.insert((did, resync.rev), resync)
-                            }
-                            Change::Resync { did, resync, .. } => open.remove(&(did, resync.rev)),
-                            _ => None,
-                        };
-                    }
-                }
-                Following::Lost(_) => *known = None,
+            if log.replay_rows(mark, &head, take_in).await? {
+                return Ok(open.iter().map(|((did, _), resync)| (did.clone(), *resync)).collect());
             }
+            *known = None;
         }
+        let scanned = pending(&**whole.rows).await?;
+        whole.confirm().await?;
+        let open = scanned.iter().map(|(did, resync)| ((did.clone(), resync.rev), *resync));
+        *known = Some((head.mark, open.collect()));
+        Ok(scanned)
     }
 
     async fn finish_streamed(

@@ -35,6 +35,13 @@ pub enum Following {
     Lost(&'static str),
 }
 
+#[derive(PartialEq)]
+pub enum Replayed {
+    All,
+    Paused,
+    Lost(&'static str),
+}
+
 impl Log {
     pub fn new(store: Arc<dyn Store>) -> Self {
         Self { store }
@@ -98,11 +105,9 @@ impl Log {
         matters: impl Fn(&Change) -> bool,
     ) -> Result<bool> {
         let (mut mark, latest) = (head.mark, self.store.head().await?);
-        while let Following::Entries(entries) = self.follow(mark, &latest).await? {
-            if entries.iter().flat_map(|entry| &entry.changes).any(&matters) {
-                return Ok(false);
-            }
-            mark = entries[entries.len() - 1].mark;
+        let is_passable = |entry: &Entry| !entry.changes.iter().any(&matters);
+        if self.replay(&mut mark, &latest, is_passable).await? == Replayed::Paused {
+            return Ok(false);
         }
         *head = latest;
         Ok(mark == latest.mark)
@@ -177,14 +182,39 @@ impl Log {
         })
     }
 
-    /// As [`Log::follow`], for a follower that mirrors rows: the end of a bulk load loses it too.
-    pub async fn follow_rows(&self, mark: Mark, head: &Head) -> Result<Following> {
-        Ok(match self.follow(mark, head).await? {
-            Following::Entries(entries) if entries.iter().any(Entry::ends_a_load) => {
-                Following::Lost("the store was loaded in bulk")
+    /// The one loop by which the log is followed: hands each entry from after `mark` up to `head` to
+    /// `take_in`, which says whether to go on. `mark` keeps the progress even if the store fails.
+    pub async fn replay(
+        &self,
+        mark: &mut Mark,
+        head: &Head,
+        mut take_in: impl FnMut(&Entry) -> bool,
+    ) -> Result<Replayed> {
+        loop {
+            let entries = match self.follow(*mark, head).await? {
+                Following::Entries(entries) => entries,
+                Following::UpToDate => return Ok(Replayed::All),
+                Following::Lost(reason) => return Ok(Replayed::Lost(reason)),
+            };
+            for entry in &entries {
+                *mark = entry.mark;
+                if !take_in(entry) {
+                    return Ok(Replayed::Paused);
+                }
             }
-            following => following,
-        })
+        }
+    }
+
+    /// For a follower that mirrors rows. False if it must start over: the log does not lead to `head`,
+    /// a bulk load has added rows that are in no entry, or `take_in` said so.
+    pub async fn replay_rows(
+        &self,
+        mark: &mut Mark,
+        head: &Head,
+        mut take_in: impl FnMut(&Entry) -> bool,
+    ) -> Result<bool> {
+        let take_in = |entry: &Entry| !entry.ends_a_load() && take_in(entry);
+        Ok(self.replay(mark, head, take_in).await? == Replayed::All)
     }
 
     /// Drops entries older than `retention`, but never the head, nor any from `needed` on.

@@ -9,7 +9,7 @@ mod fence;
 mod lease;
 mod recovery;
 
-pub use entries::{Appended, Following, Log};
+pub use entries::{Appended, Following, Log, Replayed};
 pub use fence::{Fence, refusal};
 pub use lease::{Destination, Leadership, Role, Term};
 pub use recovery::{Epoch, Recovery};

@@ -15,6 +15,7 @@ use tokio::sync::{RwLock, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use window::Window;
 
+use super::follower::{Follower, keep_up};
 use crate::{
     checked_file::{Format, OtherVersion},
     filter::{self, quotient::QuotientFilter},
@@ -27,7 +28,6 @@ use crate::{
 pub const FINGERPRINT_BITS: u32 = 36;
 const FORMAT: Format = Format { magic: b"BSIEVECT", version: 2 };
 const SAVE_INTERVAL: Duration = Duration::from_secs(600);
-const RETRY: Duration = Duration::from_secs(5);
 /// How long a request waits for the counts to catch up before it takes them as they are.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -86,6 +86,10 @@ pub struct Counter {
     recovery: Arc<Recovery>,
     path: PathBuf,
     recounts: mpsc::Receiver<oneshot::Sender<()>>,
+    /// Waits for a recount. Dropping it unanswered tells it of a failure.
+    asker: Option<oneshot::Sender<()>>,
+    is_lost: bool,
+    saved: Instant,
 }
 
 impl Counts {
@@ -98,9 +102,10 @@ impl Counts {
             mark: watch::Sender::default(),
             recounts: sender,
         });
+        let (path, saved) = (data_dir.join("counts.snapshot"), Instant::now());
         (
             counts.clone(),
-            Counter { counts, recovery, path: data_dir.join("counts.snapshot"), recounts },
+            Counter { counts, recovery, path, recounts, asker: None, is_lost: false, saved },
         )
     }
 
@@ -131,6 +136,33 @@ impl Counts {
     }
 }
 
+impl Follower for Counter {
+    const NAME: &str = "counting";
+    const RETRY: Duration = Duration::from_secs(5);
+
+    async fn step(&mut self) -> Result<bool> {
+        let asker = self.asker.take().or_else(|| self.recounts.try_recv().ok());
+        let from = (*self.counts.mark.borrow()).filter(|_| !self.is_lost && asker.is_none());
+        match from {
+            Some(mark) => self.is_lost = !self.follow(mark).await?,
+            None => {
+                anyhow::ensure!(self.recount().await?, "too much is being written");
+                self.is_lost = false;
+            }
+        }
+        if from.is_none() || self.saved.elapsed() > SAVE_INTERVAL {
+            self.save().await;
+            self.saved = Instant::now();
+        }
+        asker.map(|asker| asker.send(()));
+        Ok(self.is_lost)
+    }
+
+    async fn called(&mut self) {
+        self.asker = self.recounts.recv().await;
+    }
+}
+
 impl Counter {
     /// Runs until `stop`, and then saves the counts. `head` is the position that the gate has reached.
     pub async fn run(
@@ -150,48 +182,10 @@ impl Counter {
                 ),
             }
         }
-        stop.run_until_cancelled(self.keep_up(head)).await.transpose()?;
+        let recovery = self.recovery.clone();
+        stop.run_until_cancelled(keep_up(&mut self, &recovery, head, &stop)).await;
         self.save().await;
         Ok(())
-    }
-
-    async fn keep_up(&mut self, mut head: watch::Receiver<Position>) -> Result<()> {
-        let (mut is_lost, mut asker, mut saved) = (false, None, Instant::now());
-        loop {
-            head.mark_unchanged();
-            asker = asker.or_else(|| self.recounts.try_recv().ok());
-            let from = (*self.counts.mark.borrow()).filter(|_| !is_lost && asker.is_none());
-            let outcome = match from {
-                Some(mark) => self.follow(mark).await,
-                None => self.recount().await,
-            };
-            // Dropping it unanswered tells the asker of a failure.
-            let asked = asker.take();
-            match outcome {
-                Ok(true) => {
-                    is_lost = false;
-                    if from.is_none() || saved.elapsed() > SAVE_INTERVAL {
-                        self.save().await;
-                        saved = Instant::now();
-                    }
-                    asked.map(|asker| asker.send(()));
-                    tokio::select! {
-                        changed = head.changed() => changed?,
-                        asking = self.recounts.recv() => asker = asking,
-                    }
-                }
-                Ok(false) if from.is_some() => is_lost = true,
-                failure => {
-                    let cause = failure.map_or_else(
-                        |error| format!("{error:#}"),
-                        |_| "too much is being written".into(),
-                    );
-                    tracing::warn!("the counts are falling behind: {cause}");
-                    drop(asked);
-                    tokio::time::sleep(RETRY).await;
-                }
-            }
-        }
     }
 
     /// False if the log no longer leads here from the counts, or is too far ahead.

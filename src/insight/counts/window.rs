@@ -10,7 +10,7 @@ use super::{Keys, add};
 use crate::{
     filter::quotient::QuotientFilter,
     graph::{Change, Edge, Link},
-    log::{Following, Log},
+    log::Log,
     store::{Entry, Mark, Result, Store},
 };
 
@@ -82,19 +82,11 @@ impl Touched {
     async fn read(&mut self, store: &Arc<dyn Store>, mut mark: Mark) -> Result<Option<Mark>> {
         let log = Log::new(store.clone());
         let head = log.settled_head().await?;
-        while self.records <= MAX_RECORDS {
-            match log.follow_rows(mark, &head).await? {
-                Following::UpToDate => return Ok(Some(mark)),
-                Following::Lost(_) => break,
-                Following::Entries(entries) => {
-                    entries.iter().for_each(|entry| mark = self.take_in(entry))
-                }
-            }
-        }
-        Ok(None)
+        Ok(log.replay_rows(&mut mark, &head, |entry| self.take_in(entry)).await?.then_some(mark))
     }
 
-    fn take_in(&mut self, entry: &Entry) -> Mark {
+    /// Returns whether there is room for more.
+    fn take_in(&mut self, entry: &Entry) -> bool {
         for change in &entry.changes {
             let Change::Record { key, old, new, .. } = change else { continue };
             for (record, is_new) in [(old, false), (new, true)] {
@@ -112,6 +104,6 @@ impl Touched {
                 }
             }
         }
-        entry.mark
+        self.records <= MAX_RECORDS
     }
 }

@@ -21,17 +21,17 @@ pub use shelf::Shelf;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::follower::{Follower, keep_up};
 use crate::{
     chaos::blocking,
     graph::Micros,
-    log::{Following, Recovery},
-    store::{self, Mark, Position, Table, scan_table},
+    log::{Recovery, Replayed},
+    store::{self, Entry, Head, Mark, Position, Table, scan_table},
 };
 
 const LONGEST_OPEN: Duration = Duration::from_secs(3600);
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(5);
 const CLOSING_DEADLINE: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(1);
 /// A summary can take a core for a while, and lookups come first.
 const QUERIES_AT_ONCE: usize = 2;
 
@@ -56,6 +56,7 @@ pub struct Archivist {
     options: HistoryOptions,
     closing: Arc<Notify>,
     last_seal: Instant,
+    is_asked_to_close: bool,
     /// Set when a missed span may have held deletions, which the store then has to supply.
     may_lack_deletions: bool,
 }
@@ -84,6 +85,7 @@ impl History {
                 options,
                 closing,
                 last_seal: Instant::now(),
+                is_asked_to_close: false,
                 may_lack_deletions,
             },
         ))
@@ -140,41 +142,54 @@ impl History {
     }
 }
 
+impl Follower for Archivist {
+    const NAME: &str = "history";
+
+    async fn step(&mut self) -> Result<bool> {
+        if self.may_lack_deletions {
+            self.recover_deletions().await?;
+        }
+        // Before taking more in, so that a failing close cannot let the tail grow without bound.
+        let is_full = self.shelf.borrow().tail_rows() >= self.options.segment_rows;
+        if is_full
+            || std::mem::take(&mut self.is_asked_to_close)
+            || self.last_seal.elapsed() >= self.interval()
+        {
+            self.close().await?;
+        }
+        let (log, mut mark) = (&self.recovery.log, self.shelf.borrow().stretch.end.mark);
+        let head = log.store().head().await?;
+        let take_in = |entry: &Entry| {
+            self.shelf.send_modify(|shelf| shelf.take_in(entry));
+            self.shelf.borrow().tail_rows() < self.options.segment_rows
+        };
+        match log.replay(&mut mark, &head, take_in).await? {
+            Replayed::All => return Ok(false),
+            Replayed::Paused => {}
+            Replayed::Lost(reason) => self.skip(&head, reason).await?,
+        }
+        Ok(true)
+    }
+
+    async fn called(&mut self) {
+        self.is_asked_to_close =
+            tokio::time::timeout(self.interval(), self.closing.notified()).await.is_ok();
+    }
+}
+
 impl Archivist {
+    fn interval(&self) -> Duration {
+        LONGEST_OPEN.min(self.options.log_retention / 4).min(self.options.retention / 4)
+    }
+
     /// Runs until `stop`. `head` is the position that the gate has reached.
     pub async fn run(
         mut self,
-        mut head: watch::Receiver<Position>,
+        head: watch::Receiver<Position>,
         stop: CancellationToken,
     ) -> Result<()> {
-        let interval =
-            LONGEST_OPEN.min(self.options.log_retention / 4).min(self.options.retention / 4);
-        let mut is_asked = false;
-        while !stop.is_cancelled() {
-            head.mark_unchanged();
-            let step = async {
-                if self.may_lack_deletions {
-                    self.recover_deletions().await?;
-                }
-                let has_more = self.follow().await?;
-                if std::mem::take(&mut is_asked) || self.last_seal.elapsed() >= interval {
-                    self.close().await?;
-                }
-                anyhow::Ok(has_more)
-            };
-            match step.await {
-                Ok(true) => {}
-                Ok(false) => tokio::select! {
-                    _ = tokio::time::timeout(interval, head.changed()) => {}
-                    () = self.closing.notified() => is_asked = true,
-                    () = stop.cancelled() => {}
-                },
-                Err(error) => {
-                    tracing::warn!("history is falling behind: {error:#}");
-                    tokio::time::sleep(RETRY).await;
-                }
-            }
-        }
+        let recovery = self.recovery.clone();
+        keep_up(&mut self, &recovery, head, &stop).await;
         // Not needed for safety, unless the log is trimmed past the tail before the next start.
         if let Err(error) = self.close().await {
             tracing::warn!("could not close the last of the history: {error:#}");
@@ -182,50 +197,31 @@ impl Archivist {
         Ok(())
     }
 
-    /// Takes in the next few entries. Returns whether there may be more.
-    async fn follow(&mut self) -> Result<bool> {
-        let log = self.recovery.log.clone();
-        let head = log.store().head().await?;
-        let place = self.shelf.borrow().stretch.end;
-        let entries = match log.follow(place.mark, &head).await? {
-            Following::UpToDate => return Ok(false),
-            Following::Entries(entries) => entries,
-            Following::Lost(reason) => {
-                let first = log.first_since(&head, place.written.next()).await?;
-                let entry = log
-                    .store()
-                    .entries(first, 1)
-                    .await?
-                    .pop()
-                    .filter(|entry| entry.written > place.written);
-                let (mark, until) = match entry {
-                    Some(entry) => {
-                        (Mark { position: first - 1, id: entry.previous_id }, entry.written)
-                    }
-                    None => (head.mark, Micros::now()),
-                };
-                tracing::warn!("history lacks the changes before {until}: {reason}");
-                if !(1..head.start.saturating_sub(1)).contains(&place.mark.position) {
-                    let mut shelf = self.shelf.borrow().clone();
-                    self.shelf.send_replace(
-                        blocking(move || shelf.note_restore().map(|()| shelf)).await?,
-                    );
-                }
-                self.shelf.send_modify(|shelf| {
-                    shelf.stretch.missed.push((place.written, until));
-                    shelf.stretch.end.mark = mark;
-                });
-                self.may_lack_deletions = place != Default::default();
-                return Ok(true);
-            }
+    /// Notes a span that the log no longer has, and goes on after it.
+    async fn skip(&mut self, head: &Head, reason: &str) -> Result<()> {
+        let (log, place) = (&self.recovery.log, self.shelf.borrow().stretch.end);
+        let first = log.first_since(head, place.written.next()).await?;
+        let entry = log
+            .store()
+            .entries(first, 1)
+            .await?
+            .pop()
+            .filter(|entry| entry.written > place.written);
+        let (mark, until) = match entry {
+            Some(entry) => (Mark { position: first - 1, id: entry.previous_id }, entry.written),
+            None => (head.mark, Micros::now()),
         };
-        for entry in entries {
-            // Before taking more in, so that a failing close cannot let the tail grow without bound.
-            self.seal_if_full().await?;
-            self.shelf.send_modify(|shelf| shelf.take_in(&entry));
+        tracing::warn!("history lacks the changes before {until}: {reason}");
+        if !(1..head.start.saturating_sub(1)).contains(&place.mark.position) {
+            let mut shelf = self.shelf.borrow().clone();
+            self.shelf.send_replace(blocking(move || shelf.note_restore().map(|()| shelf)).await?);
         }
-        self.seal_if_full().await?;
-        Ok(true)
+        self.shelf.send_modify(|shelf| {
+            shelf.stretch.missed.push((place.written, until));
+            shelf.stretch.end.mark = mark;
+        });
+        self.may_lack_deletions = place != Default::default();
+        Ok(())
     }
 
     async fn recover_deletions(&mut self) -> Result<()> {
@@ -244,11 +240,6 @@ impl Archivist {
         whole.confirm().await?;
         self.may_lack_deletions = false;
         Ok(())
-    }
-
-    async fn seal_if_full(&mut self) -> Result<()> {
-        let is_full = self.shelf.borrow().tail_rows() >= self.options.segment_rows;
-        if is_full { self.close().await } else { Ok(()) }
     }
 
     /// Works on a copy, so that queries go on meanwhile.

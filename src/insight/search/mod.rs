@@ -15,16 +15,17 @@ use futures_util::TryStreamExt;
 pub use index::{Found, Index};
 use segment::Document;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
+use super::follower::{Follower, keep_up};
 use crate::{
     chaos::blocking,
     filter,
     graph::{Body, Change, Collection, EdgeKind, ListUri, Record, RecordKey},
-    log::{Following, Recovery},
+    log::Recovery,
     store::{Entry, Mark, Patience, Position, Row, Table, retry, scan_table},
 };
 
-const RETRY: Duration = Duration::from_secs(1);
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Search {
@@ -80,48 +81,17 @@ impl Search {
     pub async fn run(
         self: Arc<Self>,
         recovery: Arc<Recovery>,
-        mut head: watch::Receiver<Position>,
+        head: watch::Receiver<Position>,
     ) -> Result<()> {
-        let mut mark = None;
-        loop {
-            head.mark_unchanged();
-            match self.follow(&recovery, &mut mark).await {
-                Ok(()) => head.changed().await?,
-                Err(error) => {
-                    if !recovery.is_loading() {
-                        tracing::warn!("the list search is falling behind: {error:#}");
-                    }
-                    tokio::time::sleep(RETRY).await;
-                }
-            }
-        }
+        let mut indexer = Indexer { search: &self, recovery: &recovery, mark: None };
+        keep_up(&mut indexer, &recovery, head, &CancellationToken::new()).await;
+        Ok(())
     }
 
-    async fn follow(&self, recovery: &Recovery, mark: &mut Option<Mark>) -> Result<()> {
-        let log = &recovery.log;
-        loop {
-            let from = match *mark {
-                Some(from) => from,
-                None => *mark.insert(self.build(recovery).await?),
-            };
-            match log.follow_rows(from, &log.store().head().await?).await? {
-                Following::UpToDate => {
-                    self.position.send_replace(Some(from.position));
-                    return Ok(());
-                }
-                Following::Entries(entries) => {
-                    let is_worn = self.take_in(&entries);
-                    *mark = entries.last().map(|last| last.mark).filter(|_| !is_worn);
-                }
-                Following::Lost(_) => *mark = None,
-            }
-        }
-    }
-
-    /// Returns whether the index should be built afresh.
-    fn take_in(&self, entries: &[Entry]) -> bool {
+    /// False if the index should be built afresh.
+    fn take_in(&self, entry: &Entry) -> bool {
         let mut index = self.index.write().expect("never held across a panic");
-        for change in entries.iter().flat_map(|entry| &entry.changes) {
+        for change in &entry.changes {
             if let Change::Record { key, new, .. } = change
                 && key.collection == Collection::List
             {
@@ -131,7 +101,7 @@ impl Search {
                 );
             }
         }
-        index.is_worn()
+        !index.is_worn()
     }
 
     /// Returns the entry to follow the log from.
@@ -158,5 +128,29 @@ impl Search {
         whole.confirm().await?;
         self.replace(blocking(move || Index::new(documents)).await);
         Ok(start)
+    }
+}
+
+struct Indexer<'a> {
+    search: &'a Search,
+    recovery: &'a Recovery,
+    mark: Option<Mark>,
+}
+
+impl Follower for Indexer<'_> {
+    const NAME: &'static str = "the list search";
+
+    async fn step(&mut self) -> Result<bool> {
+        let Self { search, recovery, mark } = self;
+        let from = match mark {
+            Some(from) => from,
+            None => mark.insert(search.build(recovery).await?),
+        };
+        let head = recovery.log.store().head().await?;
+        match recovery.log.replay_rows(from, &head, |entry| search.take_in(entry)).await? {
+            true => _ = search.position.send_replace(Some(from.position)),
+            false => *mark = None,
+        }
+        Ok(mark.is_none())
     }
 }
