@@ -76,6 +76,7 @@ impl Service {
             role: node.leadership.role(),
             latencies: Latencies::default(),
             peers: Default::default(),
+            document: Default::default(),
         });
 
         let Node { front, back, gate, recovery, .. } = &mut node;

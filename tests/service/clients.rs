@@ -84,15 +84,24 @@ async fn a_near_miss_of_a_parameter_is_refused_and_others_are_ignored() {
             "onlyReposts",
         ),
         (Method::GET, "/v1/history/summary?subjct=did:web:b", "subject"),
+        (Method::GET, "/v1/history/summary?utm_source=x", "bucket"),
+        (Method::GET, "/v1/status?_=1", "none"),
     ] {
         let (status, reply) = instance.call(method, path, None).await;
         assert!(
-            status == 400 && reply.to_string().contains(&format!("did you mean {right}?")),
+            status == 400
+                && reply["message"]
+                    .as_str()
+                    .unwrap()
+                    .split_once("takes")
+                    .unwrap()
+                    .1
+                    .contains(right),
             "{reply}"
         );
     }
     assert_eq!(instance.flags("a", "b").await, "");
-    instance.get("/v1/history/summary?_=1&utm_source=x&t=2").await;
+    instance.get("/xrpc/app.bsky.graph.getRelationships?actor=did:web:a&t=2").await;
 }
 
 #[tokio::test]

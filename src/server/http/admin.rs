@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Api, Reply, Request,
-    access::{Grants, Scope},
+    Call, Reply,
+    access::Scope,
     body::read_body,
     error::ApiError,
     mutes::write,
@@ -22,8 +22,9 @@ use crate::{
 const MAX_BODY_BYTES: usize = 64 << 20;
 
 /// Rebuilds this instance's gate and counts from the store, seals the gate and saves the snapshot.
-#[utoipa::path(post, path = "/v1/admin/rebuild", responses((status = 200, body = Object)))]
-pub async fn rebuild(api: &Api) -> Reply {
+#[utoipa::path(post, path = "/v1/admin/rebuild", responses((status = 200, body = Object)),
+    security(("token" = ["admin"])))]
+pub async fn rebuild(Call { api, .. }: Call) -> Reply {
     api.sieve.gate.rebuild().await.map_err(ApiError::unavailable)?;
     if let Some(counts) = &api.counts
         && !counts.recount().await
@@ -38,10 +39,11 @@ pub async fn rebuild(api: &Api) -> Reply {
 
 /// Stores events, given as an array of an export's lines. With `differences` they must be whole
 /// repositories, and only what changes an answer is logged.
-#[utoipa::path(post, path = "/v1/admin/events", params(("differences" = Option<bool>, Query)), request_body = Vec<Object>, responses((status = 200, body = Object)))]
-pub async fn events(api: &Api, request: Request) -> Reply {
-    let only_differences = Query::of(request.uri()).optional("differences")?;
-    let body = read_body(request.into_body(), MAX_BODY_BYTES, api.limits.client_timeout).await?;
+#[utoipa::path(post, path = "/v1/admin/events", params(("differences" = Option<bool>, Query)), request_body = Vec<Object>, responses((status = 200, body = Object)),
+    security(("token" = ["admin"])))]
+pub async fn events(Call { api, head, body, .. }: Call) -> Reply {
+    let only_differences = Query::of(&head.uri).optional("differences")?;
+    let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let events = Vec::<Event>::from_form(parse_json(&body)?);
     events
         .iter()
@@ -50,14 +52,15 @@ pub async fn events(api: &Api, request: Request) -> Reply {
     if only_differences == Some(true) {
         let sink = LocalSink::of(api.ingest.clone());
         sink.commit_differences(events).await.map_err(ApiError::unavailable)?;
-        return write(api, Vec::new(), None).await;
+        return write(&api, Vec::new(), None).await;
     }
-    write(api, events, None).await
+    write(&api, events, None).await
 }
 
 /// The stored cursors, gaps and backfill bookmarks.
-#[utoipa::path(get, path = "/v1/admin/notes", responses((status = 200, body = Object)))]
-pub async fn notes(api: &Api) -> Reply {
+#[utoipa::path(get, path = "/v1/admin/notes", responses((status = 200, body = Object)),
+    security(("token" = ["admin"])))]
+pub async fn notes(Call { api, .. }: Call) -> Reply {
     Ok(Json(api.ingest.recovery.log.notes().await?.spell()).into_response())
 }
 
@@ -70,9 +73,10 @@ struct Settle {
 }
 
 /// Finishes the resyncs whose replacement records a backfill has now supplied.
-#[utoipa::path(post, path = "/v1/admin/settle", request_body = inline(Settle), responses((status = 200, body = Object)))]
-pub async fn settle(api: &Api, request: Request) -> Reply {
-    let body = read_body(request.into_body(), 1 << 20, api.limits.client_timeout).await?;
+#[utoipa::path(post, path = "/v1/admin/settle", request_body = inline(Settle), responses((status = 200, body = Object)),
+    security(("token" = ["admin"])))]
+pub async fn settle(Call { api, body, .. }: Call) -> Reply {
+    let body = read_body(body, 1 << 20, api.limits.client_timeout).await?;
     let Settle { repair, until } = parse_json(&body)?;
     let sink = LocalSink::of(api.ingest.clone());
     sink.settle(Repair::from_form(repair), until).await.map_err(ApiError::unavailable)?;
@@ -80,8 +84,9 @@ pub async fn settle(api: &Api, request: Request) -> Reply {
 }
 
 /// Everything in the store, mutes included, so the `mutes` scope is needed too.
-#[utoipa::path(get, path = "/v1/admin/export", responses((status = 200, content_type = "application/jsonl", body = String)))]
-pub fn export(api: &Api, grants: Grants) -> Reply {
+#[utoipa::path(get, path = "/v1/admin/export", responses((status = 200, content_type = "application/jsonl", body = String)),
+    security(("token" = ["admin"])))]
+pub async fn export(Call { api, grants, .. }: Call) -> Reply {
     grants.require(Scope::Mutes)?;
     let headers = [(header::CONTENT_TYPE, "application/jsonl"), (header::CONNECTION, "close")];
     Ok((headers, Body::from_stream(ingest::export::export(api.ingest.recovery.clone())))

@@ -3,12 +3,18 @@
 use std::sync::{Arc, OnceLock};
 
 use axum::{
-    http::{HeaderName, HeaderValue},
+    body::Body,
+    extract::{FromRequest, Request},
+    http::{HeaderName, HeaderValue, request::Parts},
     response::Response,
 };
 use tokio::sync::watch;
 
-use super::{access::Access, error::ApiError, latencies::Latencies};
+use super::{
+    access::{Access, Grants},
+    error::ApiError,
+    metrics::Latencies,
+};
 use crate::{
     ingest::Ingest,
     insight::{counts::Counts, history::History, search::Search},
@@ -41,6 +47,8 @@ pub struct Api {
     pub has_labels: bool,
     pub role: watch::Receiver<Role>,
     pub latencies: Latencies,
+    /// Set once the routes are known.
+    pub document: OnceLock<serde_json::Value>,
     /// For forwarding writes to the writer. Made when it is first needed.
     pub peers: OnceLock<Option<reqwest::Client>>,
 }
@@ -56,5 +64,25 @@ pub fn with_caveats(mut response: Response, caveats: Caveats) -> Response {
     response
 }
 
-pub type Request = hyper::Request<hyper::body::Incoming>;
+/// A request that its route's guard has let in.
+pub struct Call {
+    pub api: Arc<Api>,
+    pub grants: Grants,
+    pub head: Parts,
+    pub body: Body,
+}
+
+impl FromRequest<Arc<Api>> for Call {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Self::Rejection> {
+        let (mut head, body) = request.into_parts();
+        Ok(Self {
+            api: api.clone(),
+            grants: head.extensions.remove().unwrap_or(Grants::NONE),
+            head,
+            body,
+        })
+    }
+}
 pub type Reply = Result<Response, ApiError>;

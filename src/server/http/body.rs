@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use axum::http::StatusCode;
+use axum::{
+    body::{Body, HttpBody},
+    http::StatusCode,
+};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::error::ApiError;
@@ -29,11 +31,7 @@ impl AsRef<[u8]> for Charged {
     }
 }
 
-pub async fn read_body(
-    body: Incoming,
-    max_bytes: usize,
-    timeout: Duration,
-) -> Result<Bytes, ApiError> {
+pub async fn read_body(body: Body, max_bytes: usize, timeout: Duration) -> Result<Bytes, ApiError> {
     let receiving = async {
         match body.size_hint().exact() {
             Some(length) if length > max_bytes as u64 => Err(too_large(max_bytes)),
@@ -51,7 +49,7 @@ pub async fn read_body(
 }
 
 /// Charges for bytes as they arrive, so that merely announcing a length reserves nothing.
-async fn read_charged(mut body: Incoming, max_bytes: usize) -> Result<Bytes, ApiError> {
+async fn read_charged(mut body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
     let take = |bytes: usize| {
         SHARED.try_acquire_many(bytes as u32).map_err(|_| {
             let limit = SHARED_BYTES >> 20;
@@ -75,6 +73,6 @@ fn too_large(max_bytes: usize) -> ApiError {
     ApiError::too_large(format_args!("{} MiB for a body", max_bytes >> 20))
 }
 
-fn broken(error: hyper::Error) -> ApiError {
+fn broken(error: axum::Error) -> ApiError {
     ApiError::invalid("body", error)
 }

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
+use axum::http::request::Parts;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
-    Api, Reply, Request,
-    access::Grants,
+    Api, Call, Reply,
     api::with_caveats,
     body::read_body,
     error::ApiError,
@@ -28,22 +28,24 @@ const MAX_LABELS: usize = 20_000;
 /// Is `subject` blocked by `by`, directly or through a list?
 #[utoipa::path(get, path = "/v1/blocked",
     params(("subject" = String, Query), ("by" = String, Query), ("minPosition" = Option<u64>, Query)),
-    responses((status = 200, body = inline(super::schemas::Blocked))))]
-pub async fn blocked(api: &Api, request: &Request) -> Reply {
+    responses((status = 200, body = inline(super::schemas::Blocked))),
+    security(("token" = ["check"])))]
+pub async fn blocked(Call { api, head, .. }: Call) -> Reply {
     let replies = [r#"{"blocked":false}"#, r#"{"blocked":true}"#];
-    single(api, request, Flags::BLOCKING | Flags::BLOCKING_BY_LIST, replies).await
+    single(&api, &head, Flags::BLOCKING | Flags::BLOCKING_BY_LIST, replies).await
 }
 
 /// Is `subject` muted by `by`, directly or through a list? A mute of only reposts or quotes is not.
 #[utoipa::path(get, path = "/v1/muted",
     params(("subject" = String, Query), ("by" = String, Query), ("minPosition" = Option<u64>, Query)),
-    responses((status = 200, body = inline(super::schemas::Muted))))]
-pub async fn muted(api: &Api, request: &Request) -> Reply {
-    single(api, request, Flags::MUTES, [r#"{"muted":false}"#, r#"{"muted":true}"#]).await
+    responses((status = 200, body = inline(super::schemas::Muted))),
+    security(("token" = ["mutes"])))]
+pub async fn muted(Call { api, head, .. }: Call) -> Reply {
+    single(&api, &head, Flags::MUTES, [r#"{"muted":false}"#, r#"{"muted":true}"#]).await
 }
 
-async fn single(api: &Api, request: &Request, flags: Flags, [no, yes]: [&'static str; 2]) -> Reply {
-    let query = Query::of(request.uri());
+async fn single(api: &Api, head: &Parts, flags: Flags, [no, yes]: [&'static str; 2]) -> Reply {
+    let query = Query::of(&head.uri);
     let pair = (query.account("by")?, query.account("subject")?);
     api.sieve.lookup.wait_for(query.optional("minPosition")?).await?;
     let (answer, caveats) = api.sieve.answer(&[pair], flags).await?;
@@ -74,9 +76,10 @@ pub struct CheckRequest<'a> {
 /// Checks a page of accounts or posts. Only items with something to report appear. For a feed's
 /// reposts, replies and quotes, see `/v1/feed`.
 #[utoipa::path(post, path = "/v1/check", request_body = inline(CheckRequest),
-    responses((status = 200, body = inline(super::schemas::CheckReply))))]
-pub async fn check(api: &Api, request: Request, grants: Grants) -> Reply {
-    let body = read_body(request.into_body(), MAX_BODY_BYTES, api.limits.client_timeout).await?;
+    responses((status = 200, body = inline(super::schemas::CheckReply))),
+    security(("token" = ["check"])))]
+pub async fn check(Call { api, grants, body, .. }: Call) -> Reply {
+    let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let request: CheckRequest = parse_page(&body)?;
     let asked = asked(request.include.as_deref(), grants)?;
     let (pairs, invalid) = request.pairs()?;
@@ -84,7 +87,7 @@ pub async fn check(api: &Api, request: Request, grants: Grants) -> Reply {
     api.sieve.lookup.wait_for(request.min_position).await?;
     let (answer, caveats) = api.sieve.answer(&pairs, asked).await?;
     let labels = match request.includes(Include::Labels) {
-        true => Box::pin(labels_of(api, &request, &pairs)).await?,
+        true => Box::pin(labels_of(&api, &request, &pairs)).await?,
         false => BTreeMap::new(),
     };
     let report = Report {

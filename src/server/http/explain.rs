@@ -7,13 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{
-    Api, Reply, Request,
-    access::{Grants, Scope},
-    api::with_caveats,
-    error::ApiError,
-    request::Query,
-};
+use super::{Call, Reply, access::Scope, api::with_caveats, error::ApiError, request::Query};
 use crate::{
     graph::{Flags, Link, is_did},
     lookup::Path,
@@ -66,9 +60,10 @@ struct ExplainedPath {
 
 /// Every record behind the answer for a pair, and the paths that are void, with the reason.
 #[utoipa::path(get, path = "/v1/explain", params(("actor" = String, Query), ("other" = String, Query)),
-    responses((status = 200, body = inline(Explanation))))]
-pub async fn explain(api: &Api, request: &Request, grants: Grants) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = inline(Explanation))),
+    security(("token" = ["check"]), ("token" = ["investigate"])))]
+pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let (actor, other) = (query.account("actor")?, query.account("other")?);
     let includes_mutes = grants.allows(Scope::Mutes);
     let asked = if includes_mutes { Flags::ALL } else { Flags::BLOCKS };
@@ -112,9 +107,10 @@ pub async fn explain(api: &Api, request: &Request, grants: Grants) -> Reply {
 /// The block fields of the lexicon's call. As in the reference AppView, `*ByList` is the list's URI.
 #[utoipa::path(get, path = "/xrpc/app.bsky.graph.getRelationships",
     params(("actor" = String, Query), ("others" = Option<Vec<String>>, Query)),
-    responses((status = 200, body = Object)))]
-pub async fn relationships(api: &Api, request: &Request) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = Object)),
+    security(("token" = ["check"])))]
+pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let actor: String = query.required("actor")?;
     if !is_did(&actor) {
         let message = "actor: not a DID; handles are not resolved";

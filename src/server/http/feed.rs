@@ -7,8 +7,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::{
-    Api, Reply, Request,
-    access::Grants,
+    Call, Reply,
     body::read_body,
     error::ApiError,
     page_body::{Include, Items, MAX_BODY_BYTES, asked, finish},
@@ -61,9 +60,10 @@ const GRANDPARENT: Rule = &[(Flags::BLOCKS, "grandparentBlocked")];
 
 /// Says which items to hide. One that names no DID is hidden as `invalid`.
 #[utoipa::path(post, path = "/v1/feed", request_body = inline(FeedRequest),
-    responses((status = 200, body = inline(super::schemas::FeedReply))))]
-pub async fn feed(api: &Api, request: Request, grants: Grants) -> Reply {
-    let body = read_body(request.into_body(), MAX_BODY_BYTES, api.limits.client_timeout).await?;
+    responses((status = 200, body = inline(super::schemas::FeedReply))),
+    security(("token" = ["check"])))]
+pub async fn feed(Call { api, grants, body, .. }: Call) -> Reply {
+    let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let FeedRequest { viewer, items, include, min_position } = parse_page(&body)?;
     let (viewer, items, asked) = (
         account("viewer", &viewer)?,

@@ -7,12 +7,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{
-    Api, Reply, Request,
-    access::{Grants, Scope},
-    error::ApiError,
-    request::Query,
-};
+use super::{Api, Call, Reply, access::Scope, error::ApiError, request::Query};
 use crate::{
     graph::{Did, ListUri, Micros, Subject, date_of_key},
     insight::history::{Action, Cascade, Cursor, Filter, History, Kind, Party, Pruned, Row},
@@ -184,9 +179,10 @@ impl From<Row> for EdgeChange {
 #[utoipa::path(get, path = "/v1/history",
     params(Filters, ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query),
         ("wait" = Option<String>, Query, description = "With no changes yet, wait up to this long for one, such as 30s")),
-    responses((status = 200, body = inline(Changes))))]
-pub async fn changes(api: &Api, request: &Request) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = inline(Changes))),
+    security(("token" = ["investigate"])))]
+pub async fn changes(Call { api, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let (filters, limit) = (Filters::of(&query)?, query.limit("limit", 100, 1000)?);
     let mut after: Cursor = query.optional("cursor")?.unwrap_or_default();
     let wait = query.optional::<humantime::Duration>("wait")?.map_or(Duration::ZERO, Into::into);
@@ -208,10 +204,10 @@ pub async fn changes(api: &Api, request: &Request) -> Reply {
             (Changes { changes, cursor, tail: shown_tail, provenance: cascade.into() }, tail)
         };
         let page;
-        (page, after) = filters.clone().run(api, answer).await?;
+        (page, after) = filters.clone().run(&api, answer).await?;
         let has_nothing = page.changes.is_empty() && tokio::time::Instant::now() < deadline;
         if !has_nothing
-            || tokio::time::timeout_at(deadline, history_of(api)?.passed(after)).await.is_err()
+            || tokio::time::timeout_at(deadline, history_of(&api)?.passed(after)).await.is_err()
         {
             return Ok(Json(page).into_response());
         }
@@ -219,10 +215,11 @@ pub async fn changes(api: &Api, request: &Request) -> Reply {
 }
 
 /// For a backup: closes the open segment, and names every segment. Needs `investigate` too.
-#[utoipa::path(post, path = "/v1/admin/history", responses((status = 200, body = Object)))]
-pub async fn close_segment(api: &Api, grants: Grants) -> Reply {
+#[utoipa::path(post, path = "/v1/admin/history", responses((status = 200, body = Object)),
+    security(("token" = ["admin"])))]
+pub async fn close_segment(Call { api, grants, .. }: Call) -> Reply {
     grants.require(Scope::Investigate)?;
-    let files = history_of(api)?.closed_files(api.sieve.gate.position()).await;
+    let files = history_of(&api)?.closed_files(api.sieve.gate.position()).await;
     let files =
         files.ok_or_else(|| ApiError::unavailable("history is catching up with the log"))?;
     let names: Vec<_> = files.iter().filter_map(|file| file.file_name()?.to_str()).collect();
@@ -231,12 +228,13 @@ pub async fn close_segment(api: &Api, grants: Grants) -> Reply {
 
 /// One of those segments' files. Needs `investigate` too.
 #[utoipa::path(get, path = "/v1/admin/history", params(("segment" = String, Query)),
-    responses((status = 200, content_type = "application/octet-stream", body = Vec<u8>)))]
-pub async fn segment(api: &Api, request: &Request, grants: Grants) -> Reply {
+    responses((status = 200, content_type = "application/octet-stream", body = Vec<u8>)),
+    security(("token" = ["admin"])))]
+pub async fn segment(Call { api, grants, head, .. }: Call) -> Reply {
     grants.require(Scope::Investigate)?;
-    let name: String = Query::of(request.uri()).required("segment")?;
+    let name: String = Query::of(&head.uri).required("segment")?;
     let file =
-        history_of(api)?.files().into_iter().find(|file| file.file_name() == Some(name.as_ref()));
+        history_of(&api)?.files().into_iter().find(|file| file.file_name() == Some(name.as_ref()));
     let file = file.ok_or_else(|| {
         ApiError::invalid("segment", "there is none of that name; it may have expired")
     })?;
@@ -286,9 +284,10 @@ struct TopActor {
 #[utoipa::path(get, path = "/v1/history/summary",
     params(Filters, ("bucket" = Option<String>, Query, description = "Such as 5m or 1d; an hour by default"),
         ("top" = Option<u32>, Query, minimum = 1, maximum = 1000)),
-    responses((status = 200, body = inline(Summary))))]
-pub async fn summary(api: &Api, request: &Request) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = inline(Summary))),
+    security(("token" = ["investigate"])))]
+pub async fn summary(Call { api, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let bucket = query
         .optional::<humantime::Duration>("bucket")?
         .map_or(Duration::from_secs(3600), Into::into);
@@ -316,5 +315,5 @@ pub async fn summary(api: &Api, request: &Request) -> Reply {
             provenance: cascade.into(),
         })
     };
-    Ok(Json(Filters::of(&query)?.run(api, answer).await??).into_response())
+    Ok(Json(Filters::of(&query)?.run(&api, answer).await??).into_response())
 }

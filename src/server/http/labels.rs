@@ -7,7 +7,7 @@ use base64::{
 };
 use serde_json::{Value, json};
 
-use super::{Api, Reply, Request, error::ApiError, request::Query};
+use super::{Api, Call, Reply, error::ApiError, request::Query};
 use crate::{graph::Label, lookup::LabelCursor};
 
 const MAX_PATTERNS: usize = 250;
@@ -32,10 +32,11 @@ pub fn to_json(label: &Label) -> Value {
 #[utoipa::path(get, path = "/xrpc/com.atproto.label.queryLabels",
     params(("uriPatterns" = Vec<String>, Query, max_items = 250), ("sources" = Option<Vec<String>>, Query),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 250), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)))]
-pub async fn query_labels(api: &Api, request: &Request) -> Reply {
-    require_labels(api)?;
-    let query = Query::of(request.uri());
+    responses((status = 200, body = Object)),
+    security(("token" = ["check"])))]
+pub async fn query_labels(Call { api, head, .. }: Call) -> Reply {
+    require_labels(&api)?;
+    let query = Query::of(&head.uri);
     let patterns = query.list("uriPatterns")?;
     if !(1..=MAX_PATTERNS).contains(&patterns.len()) {
         return Err(ApiError::invalid("uriPatterns", "give from 1 to 250"));

@@ -10,12 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{
-    Api, Reply, Request,
-    access::{Grants, Scope},
-    error::ApiError,
-    request::Query,
-};
+use super::{Call, Reply, access::Scope, error::ApiError, request::Query};
 use crate::{
     graph::{Did, EdgeKind, ListState, date_of_key},
     insight::counts::Count,
@@ -60,9 +55,10 @@ struct Block<'a> {
 #[utoipa::path(get, path = "/v1/blocks",
     params(("actor" = Option<String>, Query), ("subject" = Option<String>, Query),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = inline(Blocks))))]
-pub async fn blocks(api: &Api, request: &Request, grants: Grants) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = inline(Blocks))),
+    security(("token" = ["check"]), ("token" = ["investigate"])))]
+pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let (did, direction) = match (query.optional::<Did>("actor")?, query.optional("subject")?) {
         (Some(actor), None) => (actor, Direction::Outgoing),
         (None, Some(subject)) => {
@@ -98,10 +94,11 @@ struct BlockCounts {
 }
 
 /// How many accounts `did` blocks directly, and how many block it, directly and through lists. Needs `--counts`.
-#[utoipa::path(get, path = "/v1/counts", params(("did" = String, Query)), responses((status = 200, body = inline(BlockCounts))))]
-pub async fn counts(api: &Api, request: &Request) -> Reply {
+#[utoipa::path(get, path = "/v1/counts", params(("did" = String, Query)), responses((status = 200, body = inline(BlockCounts))),
+    security(("token" = ["check"]), ("token" = ["investigate"])))]
+pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     let counts = api.counts.as_ref().ok_or_else(|| ApiError::turned_off("counts", "--counts"))?;
-    let did: Did = Query::of(request.uri()).required("did")?;
+    let did: Did = Query::of(&head.uri).required("did")?;
     counts.caught_up(api.sieve.gate.position()).await.ok_or_else(still_counting)?;
 
     let (lookup, mut blocked_by_list, mut after) =

@@ -1,15 +1,9 @@
 //! Lists: who is on them, who blocks by them, and what they are called. List mutes never show.
 
-use axum::{Json, response::IntoResponse};
+use axum::{Json, http::request::Parts, response::IntoResponse};
 use serde_json::{Value, json};
 
-use super::{
-    Api, Reply, Request,
-    access::{Grants, Scope},
-    error::ApiError,
-    listings::page_of,
-    request::Query,
-};
+use super::{Api, Call, Reply, access::Scope, error::ApiError, listings::page_of, request::Query};
 use crate::{
     graph::{About, Did, EdgeKind, Link, ListState, ListUri, date_of_key},
     insight::counts::Count,
@@ -27,9 +21,10 @@ const MAX_QUERY_BYTES: usize = 256;
     params(("member" = Option<String>, Query), ("subscriber" = Option<String>, Query), ("owner" = Option<String>, Query),
         ("q" = Option<String>, Query, max_length = 256), ("list" = Option<String>, Query),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)))]
-pub async fn lists(api: &Api, request: &Request, grants: Grants) -> Reply {
-    let (query, lookup) = (Query::of(request.uri()), &api.sieve.lookup);
+    responses((status = 200, body = Object)),
+    security(("token" = ["check"]), ("token" = ["investigate"])))]
+pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
+    let (query, lookup) = (Query::of(&head.uri), &api.sieve.lookup);
     let given: Vec<_> =
         SELECTORS.into_iter().filter(|name| query.all(name).next().is_some()).collect();
     let [selector] = given[..] else {
@@ -43,7 +38,7 @@ pub async fn lists(api: &Api, request: &Request, grants: Grants) -> Reply {
     }
     let limit = query.limit("limit", 100, 1000)?;
     if selector == "q" {
-        return search(api, &query, limit).await;
+        return search(&api, &query, limit).await;
     }
     let after = query.optional::<ListUri>("cursor")?;
     let after = after.as_deref().unwrap_or_default();
@@ -59,7 +54,7 @@ pub async fn lists(api: &Api, request: &Request, grants: Grants) -> Reply {
     };
     Ok(page_of(
         "lists",
-        to_json(api, lookup.describe_lists(items).await?).await.into_iter(),
+        to_json(&api, lookup.describe_lists(items).await?).await.into_iter(),
         cursor,
     ))
 }
@@ -112,27 +107,29 @@ async fn to_json(api: &Api, lists: Vec<ListInfo>) -> Vec<Value> {
 /// The accounts that the list's owner has put on it.
 #[utoipa::path(get, path = "/v1/lists/members",
     params(("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)))]
-pub async fn members(api: &Api, request: &Request) -> Reply {
-    accounts(api, request, "members", EdgeKind::Member, Direction::Outgoing).await
+    responses((status = 200, body = Object)),
+    security(("token" = ["check"]), ("token" = ["investigate"])))]
+pub async fn members(Call { api, head, .. }: Call) -> Reply {
+    accounts(&api, &head, "members", EdgeKind::Member, Direction::Outgoing).await
 }
 
 /// The accounts that block by the list.
 #[utoipa::path(get, path = "/v1/lists/subscribers",
     params(("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)))]
-pub async fn subscribers(api: &Api, request: &Request) -> Reply {
-    accounts(api, request, "subscribers", EdgeKind::ListBlock, Direction::Incoming).await
+    responses((status = 200, body = Object)),
+    security(("token" = ["investigate"])))]
+pub async fn subscribers(Call { api, head, .. }: Call) -> Reply {
+    accounts(&api, &head, "subscribers", EdgeKind::ListBlock, Direction::Incoming).await
 }
 
 async fn accounts(
     api: &Api,
-    request: &Request,
+    head: &Parts,
     name: &str,
     kind: EdgeKind,
     direction: Direction,
 ) -> Reply {
-    let query = Query::of(request.uri());
+    let query = Query::of(&head.uri);
     let (list, after): (ListUri, Option<Did>) =
         (query.required("list")?, query.optional("cursor")?);
     let (after, limit) = (after.as_deref().unwrap_or_default(), query.limit("limit", 100, 1000)?);
@@ -149,13 +146,14 @@ async fn accounts(
 }
 
 /// A handle's DID, as the instance's `--resolver` gives it.
-#[utoipa::path(get, path = "/v1/resolve", params(("handle" = String, Query)), responses((status = 200, body = Object)))]
-pub async fn resolve(api: &Api, request: &Request) -> Reply {
+#[utoipa::path(get, path = "/v1/resolve", params(("handle" = String, Query)), responses((status = 200, body = Object)),
+    security(("token" = ["check"]), ("token" = ["investigate"])))]
+pub async fn resolve(Call { api, head, .. }: Call) -> Reply {
     let resolver = api
         .resolver
         .as_ref()
         .ok_or_else(|| ApiError::turned_off("way to resolve handles", "--resolver"))?;
-    let handle: String = Query::of(request.uri()).required("handle")?;
+    let handle: String = Query::of(&head.uri).required("handle")?;
     let did = handles::resolve(resolver, &handle)
         .await
         .map_err(|error| ApiError::invalid("handle", format_args!("{error:#}")))?;

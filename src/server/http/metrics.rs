@@ -2,31 +2,52 @@
 
 use axum::{http::header, response::IntoResponse};
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
     registry::Registry,
 };
 
 use super::{
-    Api, Reply,
+    Call, Reply,
     error::ApiError,
-    latencies::{Labels, Latencies},
     status::{Source, Status},
 };
 
 type Float = Gauge<f64, std::sync::atomic::AtomicU64>;
+type Labels = [(&'static str, String); 1];
+
+pub struct Latencies {
+    pub(super) by_route: Family<Labels, Histogram>,
+    pub(super) unavailable: Counter,
+}
+
+impl Default for Latencies {
+    fn default() -> Self {
+        // From 4 µs to 4 s.
+        let by_route = Family::<Labels, Histogram>::new_with_constructor(|| {
+            Histogram::new(exponential_buckets(4e-6, 4.0, 11))
+        });
+        Self { by_route, unavailable: Counter::default() }
+    }
+}
 
 /// In the OpenMetrics text format.
-#[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "application/openmetrics-text", body = String)))]
-pub fn metrics(api: &Api) -> Reply {
+#[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "application/openmetrics-text", body = String)),
+    security(("token" = [])))]
+pub async fn metrics(Call { api, .. }: Call) -> Reply {
     let mut registry = Registry::with_prefix("blocksieve");
-    let Latencies { family, unavailable, .. } = &api.latencies;
-    registry.register("request_duration_seconds", "Time to answer a request", family.clone());
+    let Latencies { by_route, unavailable } = &api.latencies;
+    registry.register("request_duration_seconds", "Time to answer a request", by_route.clone());
     registry.register(
         "unavailable_replies",
         "Requests answered with 503, apart from /readyz",
         unavailable.clone(),
     );
-    let status = Status::of(api);
+    let status = Status::of(&api);
     register_instance(&mut registry, &status);
     register_sources(&mut registry, &status.sources);
 

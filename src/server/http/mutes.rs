@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
-    http::{HeaderValue, header},
+    http::{HeaderValue, header, request::Parts},
     response::IntoResponse,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Api, Reply, Request, error::ApiError, listings::page_of, request::Query};
+use super::{Api, Call, Reply, error::ApiError, listings::page_of, request::Query};
 use crate::{
     graph::{Did, EdgeKind, Event, Flags, Link, MuteScope, Subject},
     log::{Destination, Term},
@@ -43,30 +43,33 @@ fn forwarding_client() -> reqwest::Result<reqwest::Client> {
 #[utoipa::path(put, path = "/v1/mutes",
     params(("actor" = String, Query), ("subject" = String, Query, description = "A DID or a list URI"),
         ("onlyReposts" = Option<bool>, Query), ("onlyQuoteposts" = Option<bool>, Query)),
-    responses((status = 200, body = inline(Written))))]
-pub async fn mute(api: &Api, request: &Request) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = inline(Written))),
+    security(("token" = ["write"])))]
+pub async fn mute(Call { api, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let scope = MuteScope {
         only_reposts: query.optional("onlyReposts")?.unwrap_or(false),
         only_quoteposts: query.optional("onlyQuoteposts")?.unwrap_or(false),
     };
-    set(api, request, &query, Some(scope)).await
+    set(&api, &head, &query, Some(scope)).await
 }
 
 /// Removes a mute. Answers once the write is durable.
 #[utoipa::path(delete, path = "/v1/mutes",
     params(("actor" = String, Query), ("subject" = String, Query, description = "A DID or a list URI")),
-    responses((status = 200, body = inline(Written))))]
-pub async fn unmute(api: &Api, request: &Request) -> Reply {
-    set(api, request, &Query::of(request.uri()), None).await
+    responses((status = 200, body = inline(Written))),
+    security(("token" = ["write"])))]
+pub async fn unmute(Call { api, head, .. }: Call) -> Reply {
+    set(&api, &head, &Query::of(&head.uri), None).await
 }
 
 /// An account's mutes: those of accounts, and then those of lists.
 #[utoipa::path(get, path = "/v1/mutes",
     params(("actor" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)))]
-pub async fn mutes(api: &Api, request: &Request) -> Reply {
-    let query = Query::of(request.uri());
+    responses((status = 200, body = Object)),
+    security(("token" = ["mutes"])))]
+pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
+    let query = Query::of(&head.uri);
     let (actor, limit): (Did, _) = (query.required("actor")?, query.limit("limit", 100, 1000)?);
     let after = query.optional::<Subject>("cursor")?;
     let kinds = if matches!(after, Some(Subject::List(_))) {
@@ -113,7 +116,7 @@ pub async fn mutes(api: &Api, request: &Request) -> Reply {
     Ok(page_of("mutes", items.iter().map(to_mute), cursor))
 }
 
-async fn set(api: &Api, request: &Request, query: &Query<'_>, scope: Option<MuteScope>) -> Reply {
+async fn set(api: &Api, head: &Parts, query: &Query<'_>, scope: Option<MuteScope>) -> Reply {
     let (actor, subject) = (query.required("actor")?, query.required("subject")?);
     if matches!(subject, Subject::List(_)) && scope.is_some_and(|scope| scope != MuteScope::FULL) {
         return Err(ApiError::invalid(
@@ -121,10 +124,10 @@ async fn set(api: &Api, request: &Request, query: &Query<'_>, scope: Option<Mute
             "onlyReposts and onlyQuoteposts apply to accounts, not lists",
         ));
     }
-    let destination = api.role.borrow().destination(request.headers().contains_key(FORWARDED));
+    let destination = api.role.borrow().destination(head.headers.contains_key(FORWARDED));
     let term = match destination.ok_or_else(|| ApiError::unavailable("the writer has changed"))? {
         Destination::Here(term) => term,
-        Destination::Writer(address) => match forward(api, request, &address).await {
+        Destination::Writer(address) => match forward(api, head, &address).await {
             Some(reply) => return reply,
             None => None,
         },
@@ -143,15 +146,15 @@ pub async fn write(api: &Api, events: Vec<Event>, term: Option<Term>) -> Reply {
 }
 
 /// `None` if the writer never received the request.
-async fn forward(api: &Api, request: &Request, writer: &str) -> Option<Reply> {
-    let url = format!("{writer}{}", request.uri().path_and_query()?);
+async fn forward(api: &Api, head: &Parts, writer: &str) -> Option<Reply> {
+    let url = format!("{writer}{}", head.uri.path_and_query()?);
     let mut forwarded = api
         .peers
         .get_or_init(|| forwarding_client().ok())
         .as_ref()?
-        .request(request.method().clone(), url)
+        .request(head.method.clone(), url)
         .header(FORWARDED, HeaderValue::from_static("1"));
-    if let Some(token) = request.headers().get(header::AUTHORIZATION) {
+    if let Some(token) = head.headers.get(header::AUTHORIZATION) {
         forwarded = forwarded.header(header::AUTHORIZATION, token);
     }
     let written = match forwarded.send().await {

@@ -11,13 +11,20 @@ pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Query<'a> {
     pub fn of(uri: &'a Uri) -> Self {
-        let query = uri.query().unwrap_or_default();
-        if memchr::memchr2(b'%', b'+', query.as_bytes()).is_some() {
-            return Self(form_urlencoded::parse(query.as_bytes()).collect());
-        }
-        // Nothing to decode, and decoding is a measurable part of a single check.
-        let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        Self(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect())
+    }
+
+    pub fn refuse_unknown(&self, known: &[String]) -> Result<(), ApiError> {
+        let Some((name, _)) =
+            self.0.iter().find(|(name, _)| known.iter().all(|known| known != name))
+        else {
+            return Ok(());
+        };
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        Err(ApiError::invalid(
+            &format!("{name:.100}"),
+            format_args!("no such parameter; this route takes {known}"),
+        ))
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -77,36 +84,6 @@ pub fn account<'a>(field: &str, text: &'a str) -> Result<&'a str, ApiError> {
 pub fn parse_page<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
     let plain = str::from_utf8(body).ok().and_then(|text| super::plain_json::parse(text).ok());
     plain.map_or_else(|| parse_json(body), Ok)
-}
-
-/// Refuses a parameter that is nearly one of those `known`. To ignore `onlyRepost` would store a full
-/// mute. Others are ignored, since proxies and clients add their own.
-#[inline]
-pub fn refuse_near_misses(uri: &Uri, known: &[&str]) -> Result<(), ApiError> {
-    let names = uri
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .filter_map(|pair| pair.split('=').next());
-    for name in names.filter(|name| !known.contains(name) && name.len() < 40) {
-        let decoded = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
-        let letters = decoded.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "");
-        let slips = |right: &str| strsim::osa_distance(&letters, &right.to_lowercase());
-        // Short names are near too many innocent ones.
-        let is_near = |right: &&&str| slips(right) <= (right.len() / 4).min(2);
-        if let Some(right) = known
-            .iter()
-            .filter(is_near)
-            .min_by_key(|right| slips(right))
-            .filter(|right| **right != decoded)
-        {
-            return Err(ApiError::invalid(
-                name,
-                format_args!("no such parameter; did you mean {right}?"),
-            ));
-        }
-    }
-    Ok(())
 }
 
 pub fn parse_json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {

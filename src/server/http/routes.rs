@@ -1,126 +1,181 @@
-//! Every route and who may call it, in one table.
+//! The router. A route is declared once, on its handler: who may call it and which parameters it
+//! takes are read from that declaration.
 
-use axum::http::Method;
+use std::{sync::Arc, time::Instant};
 
-use super::access::Scope;
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{Method, StatusCode, request::Parts},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::metrics::histogram::Histogram;
+use serde_json::{Value, json};
+use utoipa::openapi::path::Paths;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Handler {
-    Check,
-    Feed,
-    Blocked,
-    Muted,
-    Mute,
-    Unmute,
-    Mutes,
-    Explain,
-    Relationships,
-    Labels,
-    Blocks,
-    Counts,
-    Lists,
-    Members,
-    Subscribers,
-    Resolve,
-    History,
-    Summary,
-    Page,
-    OpenApi,
-    Status,
-    Metrics,
-    Health,
-    Ready,
-    Rebuild,
-    Events,
-    Notes,
-    Settle,
-    Export,
-    CloseSegment,
-    Segment,
+use super::{
+    Api, Call,
+    access::{Grants, Scope},
+    admin, check,
+    error::ApiError,
+    explain, feed, history, labels, listings, lists, metrics, mutes, openapi, page,
+    request::Query,
+    status,
+};
+
+pub struct Routes {
+    router: TowerToHyperService<Router>,
+    check: Guard,
 }
 
-impl Handler {
-    /// The names that it reads from the query.
-    #[inline]
-    pub fn parameters(self) -> &'static [&'static str] {
-        match self {
-            Self::Blocked | Self::Muted => &["subject", "by", "minPosition"],
-            Self::Mute => &["actor", "subject", "onlyReposts", "onlyQuoteposts"],
-            Self::Unmute => &["actor", "subject"],
-            Self::Mutes => &["actor", "limit", "cursor"],
-            Self::Explain => &["actor", "other"],
-            Self::Relationships => &["actor", "others"],
-            Self::Labels => &["uriPatterns", "sources", "limit", "cursor"],
-            Self::Blocks => &["actor", "subject", "limit", "cursor"],
-            Self::Counts => &["did"],
-            Self::Lists => &["member", "subscriber", "owner", "q", "list", "limit", "cursor"],
-            Self::Members | Self::Subscribers => &["list", "limit", "cursor"],
-            Self::Resolve => &["handle"],
-            Self::History => &[
-                "actor", "subject", "list", "kind", "action", "from", "to", "limit", "cursor",
-                "wait",
-            ],
-            Self::Summary => {
-                &["actor", "subject", "list", "kind", "action", "from", "to", "bucket", "top"]
-            }
-            Self::Events => &["differences"],
-            Self::Segment => &["segment"],
-            _ => &[],
+/// What stands before one route's handler.
+struct Guard {
+    api: Arc<Api>,
+    path: String,
+    /// `None` where no token is needed, and empty where any will do.
+    scopes: Option<Vec<Scope>>,
+    parameters: Vec<String>,
+    latency: Histogram,
+}
+
+impl Routes {
+    pub fn new(api: Arc<Api>) -> Self {
+        let check = routes!(check::check);
+        let check_guard = Guard::new(&api, &check.1);
+        let declared = [
+            check,
+            routes!(feed::feed),
+            routes!(check::blocked),
+            routes!(check::muted),
+            routes!(mutes::mute),
+            routes!(mutes::unmute),
+            routes!(mutes::mutes),
+            routes!(explain::explain),
+            routes!(explain::relationships),
+            routes!(labels::query_labels),
+            routes!(listings::blocks),
+            routes!(listings::counts),
+            routes!(lists::lists),
+            routes!(lists::members),
+            routes!(lists::subscribers),
+            routes!(lists::resolve),
+            routes!(history::changes),
+            routes!(history::summary),
+            routes!(history::close_segment),
+            routes!(history::segment),
+            routes!(page::page),
+            routes!(openapi::document),
+            routes!(status::status),
+            routes!(status::health),
+            routes!(status::ready),
+            routes!(metrics::metrics),
+            routes!(admin::rebuild),
+            routes!(admin::events),
+            routes!(admin::notes),
+            routes!(admin::settle),
+            routes!(admin::export),
+        ];
+        let mut router = OpenApiRouter::new();
+        for (schemas, paths, handler) in declared {
+            let guard = from_fn_with_state(Arc::new(Guard::new(&api, &paths)), guarded);
+            router = router.routes((schemas, paths, handler.route_layer(guard)));
         }
+        let (router, document) = router.split_for_parts();
+        api.document.get_or_init(|| openapi::complete(document, api.access.is_open()));
+        let router = router.fallback(unrouted).method_not_allowed_fallback(unrouted);
+        Self { router: TowerToHyperService::new(router.with_state(api)), check: check_guard }
+    }
+
+    pub async fn respond(&self, request: Request) -> Response {
+        if request.method() == Method::POST && request.uri() == "/v1/check" {
+            let api = self.check.api.clone();
+            let handle = |head, body, grants| async move {
+                check::check(Call { api, grants, head, body }).await.into_response()
+            };
+            return self.check.run(request, handle).await;
+        }
+        let Ok(response) = Box::pin(self.router.call(request)).await;
+        response
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Needs {
-    /// Says nothing about the graph or the deployment.
-    Nothing,
-    AnyToken,
-    OneOf(&'static [Scope]),
+async fn guarded(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let handle = |mut head: Parts, body, grants| {
+        head.extensions.insert(grants);
+        next.run(Request::from_parts(head, body))
+    };
+    guard.run(request, handle).await
 }
 
-pub struct Route {
-    pub method: Method,
-    pub path: &'static str,
-    pub needs: Needs,
-    pub handler: Handler,
+async fn unrouted(Call { api, head, .. }: Call) -> ApiError {
+    let Some(methods) =
+        api.document.get().and_then(|all| all["paths"][head.uri.path()].as_object())
+    else {
+        return ApiError::new(
+            StatusCode::NOT_FOUND,
+            "NotFound",
+            "no such route; see /openapi.json",
+        );
+    };
+    let methods = Vec::from_iter(methods.keys().map(|method| method.to_uppercase())).join(", ");
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("use {methods}"))
 }
 
-const fn route(method: Method, path: &'static str, needs: Needs, handler: Handler) -> Route {
-    Route { method, path, needs, handler }
-}
+impl Guard {
+    fn new(api: &Arc<Api>, declared: &Paths) -> Self {
+        let (path, item) = declared.paths.first_key_value().expect("a route has a path");
+        let item = json!(item);
+        let operation =
+            item.as_object().and_then(|methods| methods.values().next()).expect("and a method");
+        let all = |name: &str| operation[name].as_array().map(|items| items.iter());
+        let scope =
+            |needed: &Value| Some(needed["token"][0].as_str()?.parse().expect("a scope's name"));
+        Self {
+            api: api.clone(),
+            path: path.clone(),
+            scopes: all("security").map(|choices| choices.filter_map(scope).collect()),
+            parameters: all("parameters")
+                .into_iter()
+                .flatten()
+                .filter_map(|known| Some(known["name"].as_str()?.into()))
+                .collect(),
+            latency: api.latencies.by_route.get_or_create_owned(&[("route", path.clone())]),
+        }
+    }
 
-/// Searched in order, so the busiest come first.
-#[rustfmt::skip]
-pub static ROUTES: &[Route] = &[
-    route(Method::POST, "/v1/check", Needs::OneOf(&[Scope::Check]), Handler::Check),
-    route(Method::GET, "/v1/blocked", Needs::OneOf(&[Scope::Check]), Handler::Blocked),
-    route(Method::POST, "/v1/feed", Needs::OneOf(&[Scope::Check]), Handler::Feed),
-    route(Method::GET, "/v1/muted", Needs::OneOf(&[Scope::Mutes]), Handler::Muted),
-    route(Method::PUT, "/v1/mutes", Needs::OneOf(&[Scope::Write]), Handler::Mute),
-    route(Method::DELETE, "/v1/mutes", Needs::OneOf(&[Scope::Write]), Handler::Unmute),
-    route(Method::GET, "/v1/explain", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Explain),
-    route(Method::GET, "/xrpc/app.bsky.graph.getRelationships", Needs::OneOf(&[Scope::Check]), Handler::Relationships),
-    route(Method::GET, "/xrpc/com.atproto.label.queryLabels", Needs::OneOf(&[Scope::Check]), Handler::Labels),
-    route(Method::GET, "/v1/blocks", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Blocks),
-    route(Method::GET, "/v1/counts", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Counts),
-    route(Method::GET, "/v1/mutes", Needs::OneOf(&[Scope::Mutes]), Handler::Mutes),
-    route(Method::GET, "/v1/lists", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Lists),
-    route(Method::GET, "/v1/lists/members", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Members),
-    route(Method::GET, "/v1/lists/subscribers", Needs::OneOf(&[Scope::Investigate]), Handler::Subscribers),
-    route(Method::GET, "/v1/resolve", Needs::OneOf(&[Scope::Check, Scope::Investigate]), Handler::Resolve),
-    route(Method::GET, "/v1/history", Needs::OneOf(&[Scope::Investigate]), Handler::History),
-    route(Method::GET, "/v1/history/summary", Needs::OneOf(&[Scope::Investigate]), Handler::Summary),
-    route(Method::GET, "/", Needs::Nothing, Handler::Page),
-    route(Method::GET, "/openapi.json", Needs::Nothing, Handler::OpenApi),
-    route(Method::GET, "/v1/status", Needs::AnyToken, Handler::Status),
-    route(Method::GET, "/metrics", Needs::AnyToken, Handler::Metrics),
-    route(Method::GET, "/healthz", Needs::Nothing, Handler::Health),
-    route(Method::GET, "/readyz", Needs::Nothing, Handler::Ready),
-    route(Method::POST, "/v1/admin/rebuild", Needs::OneOf(&[Scope::Admin]), Handler::Rebuild),
-    route(Method::POST, "/v1/admin/events", Needs::OneOf(&[Scope::Admin]), Handler::Events),
-    route(Method::GET, "/v1/admin/notes", Needs::OneOf(&[Scope::Admin]), Handler::Notes),
-    route(Method::POST, "/v1/admin/settle", Needs::OneOf(&[Scope::Admin]), Handler::Settle),
-    route(Method::GET, "/v1/admin/export", Needs::OneOf(&[Scope::Admin]), Handler::Export),
-    route(Method::POST, "/v1/admin/history", Needs::OneOf(&[Scope::Admin]), Handler::CloseSegment),
-    route(Method::GET, "/v1/admin/history", Needs::OneOf(&[Scope::Admin]), Handler::Segment),
-];
+    async fn run<F: Future<Output = Response>>(
+        &self,
+        request: Request,
+        handle: impl FnOnce(Parts, axum::body::Body, Grants) -> F,
+    ) -> Response {
+        let (began, (head, body)) = (Instant::now(), request.into_parts());
+        let response = match self.admit(&head) {
+            Ok(grants) => handle(head, body, grants).await,
+            Err(refusal) => refusal.into_response(),
+        };
+        self.latency.observe(began.elapsed().as_secs_f64());
+        if response.status() == StatusCode::SERVICE_UNAVAILABLE && self.path != "/readyz" {
+            self.api.latencies.unavailable.inc();
+        }
+        response
+    }
+
+    fn admit(&self, head: &Parts) -> Result<Grants, ApiError> {
+        let Some(scopes) = &self.scopes else { return Ok(Grants::NONE) };
+        let grants = self.api.access.grants(&head.headers)?;
+        if let Some(&first) =
+            scopes.first().filter(|_| !scopes.iter().any(|&scope| grants.allows(scope)))
+        {
+            grants.require(first)?;
+        }
+        // To ignore `onlyRepost` would store a full mute. The lexicon's routes follow its own rules.
+        if self.path.starts_with("/v1/") {
+            Query::of(&head.uri).refuse_unknown(&self.parameters)?;
+        }
+        Ok(grants)
+    }
+}

@@ -2,17 +2,17 @@
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
-use axum::{http::header, response::IntoResponse};
-use hyper::{server::conn::http1, service::service_fn};
+use axum::{body::Body, http::header, response::IntoResponse};
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncWriteExt, task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Api, Request,
-    dispatch::respond,
+    Api,
     error::ApiError,
     listener::{Listener, Socket},
+    routes::Routes,
     watched::{Activity, Watched},
 };
 
@@ -31,11 +31,17 @@ pub async fn serve(
     listener: Listener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
+    let (limits, routes) = (api.limits, Arc::new(Routes::new(api)));
     let (connections, mut spares) = (TaskTracker::new(), VecDeque::<JoinHandle<_>>::new());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok(socket) if connections.len() < api.limits.max_connections => {
-                connections.spawn(converse(api.clone(), socket, stop.child_token()));
+            Ok(socket) if connections.len() < limits.max_connections => {
+                connections.spawn(converse(
+                    routes.clone(),
+                    socket,
+                    limits.client_timeout,
+                    stop.child_token(),
+                ));
             }
             Ok(socket) => {
                 spares.retain(|spare| !spare.is_finished());
@@ -47,7 +53,7 @@ pub async fn serve(
                 }
                 spares.push_back(tokio::spawn(timeout(
                     SPARE_DEADLINE,
-                    serve_a_probe(api.clone(), socket),
+                    serve_a_probe(routes.clone(), socket),
                 )));
             }
             Err(error) => {
@@ -70,11 +76,11 @@ fn builder() -> http1::Builder {
     builder
 }
 
-async fn serve_a_probe(api: Arc<Api>, mut socket: Socket) {
-    let api = &*api;
-    let service = service_fn(|request: Request| async move {
+async fn serve_a_probe(routes: Arc<Routes>, mut socket: Socket) {
+    let routes = &*routes;
+    let service = service_fn(|request: Request<Incoming>| async move {
         Ok::<_, Infallible>(match PROBES.contains(&request.uri().path()) {
-            true => respond(api, request).await,
+            true => routes.respond(request.map(Body::new)).await,
             false => {
                 ApiError::unavailable("too many connections; see --max-connections").into_response()
             }
@@ -84,11 +90,16 @@ async fn serve_a_probe(api: Arc<Api>, mut socket: Socket) {
     linger(socket).await;
 }
 
-async fn converse(api: Arc<Api>, mut socket: Socket, stop: CancellationToken) {
-    let (api, activity) = (&*api, &Activity::default());
-    let service = service_fn(|request| async move {
+async fn converse(
+    routes: Arc<Routes>,
+    mut socket: Socket,
+    client_timeout: Duration,
+    stop: CancellationToken,
+) {
+    let (routes, activity) = (&*routes, &Activity::default());
+    let service = service_fn(|request: Request<Incoming>| async move {
         activity.set_working(true);
-        let response = respond(api, request).await;
+        let response = routes.respond(request.map(Body::new)).await;
         // Lets every other ready request be worked out before any reply is sent. Replies then leave
         // in a burst, and a busy client is woken once for all of them rather than once for each.
         tokio::task::yield_now().await;
@@ -99,10 +110,8 @@ async fn converse(api: Arc<Api>, mut socket: Socket, stop: CancellationToken) {
     {
         let connection =
             builder().serve_connection(TokioIo::new(Watched(&mut socket, activity)), service);
-        let (mut connection, mut stalled) = (
-            std::pin::pin!(connection),
-            std::pin::pin!(activity.stalled(api.limits.client_timeout)),
-        );
+        let (mut connection, mut stalled) =
+            (std::pin::pin!(connection), std::pin::pin!(activity.stalled(client_timeout)));
         tokio::select! {
             biased;
             _ = &mut connection => {}

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Api, Reply, error::ApiError};
+use super::{Api, Call, Reply, error::ApiError};
 use crate::{
     gate::{FilterSize, WarmUp},
     graph::{Micros, Note, Notes},
@@ -183,20 +183,21 @@ impl Source {
 }
 
 /// Readiness, coverage, sources and counters.
-#[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
-pub fn status(api: &Api) -> Reply {
-    Ok(Json(Status::of(api)).into_response())
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)),
+    security(("token" = [])))]
+pub async fn status(Call { api, .. }: Call) -> Reply {
+    Ok(Json(Status::of(&api)).into_response())
 }
 
 /// The process is alive. If any of its tasks ends, so does the process.
 #[utoipa::path(get, path = "/healthz", responses((status = 200, body = Object)))]
-pub fn health() -> Reply {
+pub async fn health() -> Reply {
     Ok(Json(json!({"alive": true})).into_response())
 }
 
 /// The gate is warm and up to date. Until then lookups are right but slow.
 #[utoipa::path(get, path = "/readyz", responses((status = 200, body = Object)))]
-pub fn ready(api: &Api) -> Reply {
+pub async fn ready(Call { api, .. }: Call) -> Reply {
     match api.sieve.unreadiness() {
         None => Ok(Json(json!({"ready": true})).into_response()),
         Some(cause) => Err(ApiError::unavailable(cause)),

@@ -22,6 +22,6 @@ const PAGE: &str = concat!(
 
 /// A page that shows this instance's state, explains a pair, and looks up accounts and lists.
 #[utoipa::path(get, path = "/", responses((status = 200, content_type = "text/html", body = String)))]
-pub fn page() -> Reply {
+pub async fn page() -> Reply {
     Ok(([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE)).into_response())
 }
