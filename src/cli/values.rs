@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use clap::builder::TypedValueParser;
 use url::Url;
 
-/// A length of time above zero, such as `5s` or `30d`. `jiff` would refuse `1M` and `1y`, which 0.1.0 took.
+/// A length of time above zero, such as `5s` or `30d`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let duration = crate::graph::parse_duration(text)?;
     match duration.as_millis() {
         0 => Err("must be at least 1ms".into()),
         _ if duration.as_secs() > 100 * 365 * 86_400 => Err("must be under 100 years".into()),
@@ -65,12 +65,18 @@ pub fn secret(value: Option<String>, file: Option<&Path>) -> Result<Option<Strin
 #[cfg(test)]
 mod tests {
     #[test]
-    fn durations_that_jiff_does_not_read_are_still_taken() {
-        for text in ["1M", "1y", "30d"] {
-            assert!(
-                text.parse::<jiff::SignedDuration>().is_err() && super::duration(text).is_ok(),
-                "{text}"
-            );
+    fn a_duration_has_a_fixed_length() {
+        for (text, millis) in [
+            ("250ms", 250),
+            ("5m", 300_000),
+            ("1h 30m", 5_400_000),
+            ("30d", 2_592_000_000),
+            ("2w", 1_209_600_000),
+        ] {
+            assert_eq!(super::duration(text).unwrap().as_millis(), millis, "{text}");
+        }
+        for text in ["1M", "1y", "1mo", "-5s", "0s", "5"] {
+            assert!(super::duration(text).is_err(), "{text}");
         }
     }
 }

@@ -28,4 +28,4 @@ pub use syntax::{
     Did, ListUri, Rev, Rkey, SyntaxError, account_of, date_of_key, is_did, is_handle,
     is_mistyped_plc, split_record_uri,
 };
-pub use time::Micros;
+pub use time::{Micros, parse_duration};

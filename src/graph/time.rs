@@ -37,6 +37,14 @@ impl Micros {
     }
 }
 
+/// A length of time, such as `5s` or `30d`. Months and years have none that is fixed.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+    let duration =
+        text.parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours)?.try_into());
+    duration.map_err(|_| "expected a length of time in ms, s, m, h, d or w, such as 30s or 365d")
+}
+
 fn span_micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap_or(i64::MAX)
 }

@@ -185,7 +185,7 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
     let (filters, limit) = (Filters::of(&query)?, query.limit("limit", 100, 1000)?);
     let mut after: Cursor = query.optional("cursor")?.unwrap_or_default();
-    let wait = query.optional::<humantime::Duration>("wait")?.map_or(Duration::ZERO, Into::into);
+    let wait = query.duration("wait")?.unwrap_or_default();
     if wait > LONGEST_WAIT {
         return Err(ApiError::invalid("wait", "at most 60s"));
     }
@@ -288,9 +288,7 @@ struct TopActor {
     security(("token" = ["investigate"])))]
 pub async fn summary(Call { api, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
-    let bucket = query
-        .optional::<humantime::Duration>("bucket")?
-        .map_or(Duration::from_secs(3600), Into::into);
+    let bucket = query.duration("bucket")?.unwrap_or(Duration::from_secs(3600));
     let top = query.limit("top", 10, 1000)?;
     let answer = move |mut cascade: Cascade| {
         let found =

@@ -56,6 +56,13 @@ impl<'a> Query<'a> {
             .collect()
     }
 
+    pub fn duration(&self, name: &'static str) -> Result<Option<std::time::Duration>, ApiError> {
+        self.text(name)?
+            .map(crate::graph::parse_duration)
+            .transpose()
+            .map_err(|cause| ApiError::invalid(name, cause))
+    }
+
     pub fn limit(
         &self,
         name: &'static str,
