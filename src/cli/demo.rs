@@ -9,7 +9,7 @@ use super::{ServeArgs, client::Client, node::from_flags, serve::shutdown_signal}
 use crate::{
     graph::Flags,
     ingest::backfill::declare_complete,
-    server::http::bind,
+    server::listener::bind,
     sim::{self, Network, Oracle},
 };
 

@@ -25,7 +25,8 @@ use crate::{
     server::{
         Options, Service,
         dataplane::{self, Mode, Version},
-        http::{Access, Address, Limits, Listener, SPARE_CONNECTIONS, Tokens, bind},
+        http::{Access, Limits, SPARE_CONNECTIONS, Tokens},
+        listener::{Address, Listener, bind},
     },
     source::xrpc,
 };

@@ -2,6 +2,7 @@
 
 pub mod dataplane;
 pub mod http;
+pub mod listener;
 mod service;
 
 pub use service::{Options, Service};

@@ -6,6 +6,7 @@ use anyhow::Result;
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 
+use super::listener::Listener;
 use crate::{
     insight::{
         counts::Counts,
@@ -15,7 +16,7 @@ use crate::{
     node::{Node, NodeOptions},
     server::{
         dataplane::{self, DataPlane},
-        http::{self, Access, Api, Latencies, Limits, Listener},
+        http::{self, Access, Api, Latencies, Limits},
     },
     source::xrpc,
     store::Store,

@@ -8,49 +8,36 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::timeout,
-};
+use tokio::{net::TcpListener, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     DataPlane,
     grpc::{Call, Reply},
 };
+use crate::server::listener::{Listener, Socket};
 
 const MAX_CALL_BYTES: usize = 16 << 20;
 /// For a call that names no deadline of its own.
 const LONGEST_CALL: Duration = Duration::from_secs(120);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn serve(
     plane: Arc<DataPlane>,
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let connections = TaskTracker::new();
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) if plane.admits(peer.ip(), connections.len()) => {
-                connections.spawn(converse(plane.clone(), socket, stop.child_token()));
-            }
-            Ok(_) => {}
-            Err(error) => {
-                tracing::warn!(%error, "could not accept a connection to the data plane");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+    let take = |socket, peer: Option<_>, open: &TaskTracker| {
+        if peer.is_some_and(|peer| plane.admits(peer, open.len())) {
+            open.spawn(converse(plane.clone(), socket, stop.child_token()));
         }
-    }
-    drop(listener);
-    connections.close();
-    let _ = timeout(DRAIN_DEADLINE, connections.wait()).await;
+        std::future::ready(())
+    };
+    Listener::Tcp(listener).serve(&stop, take).await;
     Ok(())
 }
 
-async fn converse(plane: Arc<DataPlane>, socket: TcpStream, stop: CancellationToken) {
-    let _ = socket.set_nodelay(true);
+async fn converse(plane: Arc<DataPlane>, socket: Socket, stop: CancellationToken) {
     let service = service_fn(move |request: Request<Incoming>| {
         let (plane, is_http_1) = (plane.clone(), request.version() != Version::HTTP_2);
         async move { Ok::<_, Infallible>(respond(&plane, request).await.into_response(is_http_1)) }

@@ -6,7 +6,8 @@ use arc_swap::ArcSwap;
 use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
 
-use super::{error::ApiError, listener::Address};
+use super::error::ApiError;
+use crate::server::listener::Address;
 
 const LEAST_TOKEN_BYTES: usize = 16;
 

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{body::Body, http::header, response::IntoResponse};
+use futures_util::{FutureExt, future::OptionFuture};
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncWriteExt, task::JoinHandle, time::timeout};
@@ -11,16 +12,15 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     Api,
     error::ApiError,
-    listener::{Listener, Socket},
     routes::Routes,
     watched::{Activity, Watched},
 };
+use crate::server::listener::{Listener, Socket};
 
 /// Beyond the limit, for probes. The oldest makes room for a new one, so idlers cannot fill them.
 pub const SPARE_CONNECTIONS: usize = 32;
 const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 const SPARE_DEADLINE: Duration = Duration::from_secs(2);
-const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a client may go on sending a body that has been refused.
 const LINGER: Duration = Duration::from_secs(5);
 /// Bounds a request's line and headers.
@@ -32,41 +32,25 @@ pub async fn serve(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let (limits, routes) = (api.limits, Arc::new(Routes::new(api)));
-    let (connections, mut spares) = (TaskTracker::new(), VecDeque::<JoinHandle<_>>::new());
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok(socket) if connections.len() < limits.max_connections => {
-                connections.spawn(converse(
-                    routes.clone(),
-                    socket,
-                    limits.client_timeout,
-                    stop.child_token(),
-                ));
+    let mut spares = VecDeque::<JoinHandle<_>>::new();
+    let take = |socket, _, open: &TaskTracker| {
+        let mut evicted = None;
+        if open.len() < limits.max_connections {
+            open.spawn(converse(routes.clone(), socket, limits.client_timeout, stop.child_token()));
+        } else {
+            spares.retain(|spare| !spare.is_finished());
+            if spares.len() == SPARE_CONNECTIONS {
+                evicted = spares.pop_front().inspect(JoinHandle::abort);
             }
-            Ok(socket) => {
-                spares.retain(|spare| !spare.is_finished());
-                if spares.len() == SPARE_CONNECTIONS
-                    && let Some(oldest) = spares.pop_front()
-                {
-                    oldest.abort();
-                    let _ = oldest.await;
-                }
-                spares.push_back(tokio::spawn(timeout(
-                    SPARE_DEADLINE,
-                    serve_a_probe(routes.clone(), socket),
-                )));
-            }
-            Err(error) => {
-                tracing::warn!(%error, "could not accept a connection");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+            spares.push_back(tokio::spawn(timeout(
+                SPARE_DEADLINE,
+                serve_a_probe(routes.clone(), socket),
+            )));
         }
-    }
-    drop(listener);
-    connections.close();
-    if timeout(DRAIN_DEADLINE, connections.wait()).await.is_err() {
-        tracing::warn!("gave up waiting for {} connection(s)", connections.len());
-    }
+        // Its descriptor must be free before the next is taken.
+        OptionFuture::from(evicted).map(drop)
+    };
+    listener.serve(&stop, take).await;
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::listener::Socket;
+use crate::server::listener::Socket;
 
 #[derive(Default)]
 pub struct Activity {

@@ -1,10 +1,19 @@
-//! Where HTTP is served: a TCP port, or a Unix socket.
+//! A TCP port or a Unix socket, and the loop that accepts its connections.
 
-use std::{io, net::SocketAddr, os::unix::fs::FileTypeExt, path::PathBuf, str::FromStr};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    os::unix::fs::FileTypeExt,
+    path::PathBuf,
+    str::FromStr,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
-use tokio_util::either::Either;
+use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
+
+const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub enum Address {
@@ -75,14 +84,38 @@ impl Listener {
         matches!(self, Self::Tcp(listener) if listener.local_addr().is_ok_and(|address| !address.ip().is_unspecified()))
     }
 
-    pub async fn accept(&self) -> io::Result<Socket> {
+    /// Hands each connection and its peer to `take`, which spawns its task among the open ones or turns
+    /// it away. After `stop`, waits a while for those to end.
+    pub async fn serve<F: Future<Output = ()>>(
+        self,
+        stop: &CancellationToken,
+        mut take: impl FnMut(Socket, Option<IpAddr>, &TaskTracker) -> F,
+    ) {
+        let open = TaskTracker::new();
+        while let Some(accepted) = stop.run_until_cancelled(self.accept()).await {
+            match accepted {
+                Ok((socket, peer)) => take(socket, peer, &open).await,
+                Err(error) => {
+                    tracing::warn!(%error, "could not accept a connection");
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+            }
+        }
+        drop(self);
+        open.close();
+        if tokio::time::timeout(DRAIN_DEADLINE, open.wait()).await.is_err() {
+            tracing::warn!("gave up waiting for {} connection(s)", open.len());
+        }
+    }
+
+    async fn accept(&self) -> io::Result<(Socket, Option<IpAddr>)> {
         Ok(match self {
             Self::Tcp(listener) => {
-                let socket = listener.accept().await?.0;
+                let (socket, peer) = listener.accept().await?;
                 let _ = socket.set_nodelay(true);
-                Either::Left(socket)
+                (Either::Left(socket), Some(peer.ip()))
             }
-            Self::Unix(listener, _) => Either::Right(listener.accept().await?.0),
+            Self::Unix(listener, _) => (Either::Right(listener.accept().await?.0), None),
         })
     }
 }
