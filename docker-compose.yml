@@ -42,6 +42,8 @@ services:
       BLOCKSIEVE_STORE: scylla://scylla:9042/blocksieve
       BLOCKSIEVE_STREAM: ws://stream:6008/subscribe
       BLOCKSIEVE_CURSOR: "0"
+      # The synthetic stream begins at its first event, and there is nothing to backfill.
+      BLOCKSIEVE_STRICT: "false"
       BLOCKSIEVE_ADVERTISE: http://blocksieve:2490
       BLOCKSIEVE_TOKENS: "${BLOCKSIEVE_TOKEN:-local-demo-token}:check,mutes,write,investigate,admin;local-metrics-token:metrics"
     ports: ["127.0.0.1:2490:2490"]

@@ -29,7 +29,7 @@ spec:
       containers:
         - name: blocksieve
           image: blocksieve:0.2.0
-          args: [serve, --strict, --listen, "0.0.0.0:2490", --advertise, "http://$(POD_IP):2490"]
+          args: [serve, --listen, "0.0.0.0:2490", --advertise, "http://$(POD_IP):2490"]
           env:
             - name: POD_IP
               valueFrom:

@@ -5,20 +5,14 @@ use std::cell::Cell;
 
 use tokio::time::Instant;
 
-/// What a simulation sets for the one thread that it runs on.
-#[derive(Clone, Copy)]
-pub struct Simulated {
-    /// The wall clock read these microseconds at this instant of tokio's paused time.
-    pub clock: (i64, Instant),
-    pub sabotage: &'static str,
-}
-
 thread_local! {
-    pub static SIMULATED: Cell<Option<Simulated>> = const { Cell::new(None) };
+    /// Set on the one thread that a simulation runs on: the wall clock read these microseconds at this
+    /// instant of tokio's paused time.
+    pub static SIMULATED: Cell<Option<(i64, Instant)>> = const { Cell::new(None) };
 }
 
 #[inline]
-fn simulated() -> Option<Simulated> {
+fn simulated() -> Option<(i64, Instant)> {
     if cfg!(feature = "chaos") { SIMULATED.get() } else { None }
 }
 
@@ -31,7 +25,7 @@ pub fn is_simulated() -> bool {
 /// The simulation's wall clock, or the real one moved by `BLOCKSIEVE_CLOCK_SHIFT` seconds.
 #[inline]
 pub fn clock() -> Option<i64> {
-    if let Some(Simulated { clock: (micros, at), .. }) = simulated() {
+    if let Some((micros, at)) = simulated() {
         return Some(micros + at.elapsed().as_micros() as i64);
     }
     static SHIFT: std::sync::LazyLock<Option<i64>> =
@@ -56,18 +50,6 @@ pub fn crash_point(name: &str) {
                 rustix::process::getpid(),
                 rustix::process::Signal::KILL,
             );
-        }
-    }
-}
-
-/// Whether this fault is to be put back, to show that a harness notices it.
-#[inline]
-pub fn is_sabotaged(fault: &str) -> bool {
-    match simulated() {
-        Some(simulated) => simulated.sabotage == fault,
-        None => {
-            cfg!(feature = "chaos")
-                && std::env::var("BLOCKSIEVE_SABOTAGE").is_ok_and(|name| name == fault)
         }
     }
 }

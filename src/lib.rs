@@ -10,6 +10,8 @@ mod backoff;
 mod chaos;
 mod checked_file;
 mod cli;
+mod coverage;
+mod error;
 mod format;
 mod gate;
 mod graph;
@@ -25,8 +27,11 @@ mod sorter;
 mod source;
 mod store;
 
+pub use coverage::Caveats;
+pub use error::{Error, ErrorKind};
 pub use graph::Flags;
-pub use sieve::{Checked, Error, Sieve};
+pub use sieve::{Ask, Builder, Checked, Match, Sieve};
+pub use store::{ScyllaOptions, Tls};
 
 /// For this package's own binary, tests and benchmarks. Any release may change any of it.
 #[doc(hidden)]
@@ -51,7 +56,7 @@ pub mod unstable {
 
     #[cfg(feature = "chaos")]
     pub mod chaos {
-        pub use crate::chaos::{SIMULATED, Simulated};
+        pub use crate::chaos::SIMULATED;
     }
 
     pub mod counts {
@@ -77,15 +82,11 @@ pub mod unstable {
     }
 
     pub mod ingest {
-        pub use crate::ingest::{Ingest, LocalSink, bulk};
+        pub use crate::ingest::{Ingest, LocalSink, backfill::declare_complete, bulk};
     }
 
     pub mod log {
         pub use crate::log::{Appended, Destination, Following, Log, Recovery};
-    }
-
-    pub mod lookup {
-        pub use crate::lookup::Lookup;
     }
 
     pub mod search {
@@ -98,7 +99,8 @@ pub mod unstable {
 
     pub mod source {
         pub use crate::source::{
-            Endpoint, Protocol, Resume, Sink, bsync, coverage, file, repos, socket, wire, xrpc,
+            Endpoint, Health, Protocol, Resume, Sink, bsync, cursors, file, repos, socket, wire,
+            xrpc,
         };
     }
 

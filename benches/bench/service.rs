@@ -180,8 +180,8 @@ fn in_process(network: Network, rounds: &[Vec<Page>], ask_redis: &dyn Fn(&[Page]
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let sieve =
-        runtime.block_on(Sieve::open(["--data-dir", loaded(network).to_str().unwrap()])).unwrap();
-    runtime.block_on(sieve.ready());
+        runtime.block_on(Sieve::builder().data_dir(loaded(network)).strict(false).open()).unwrap();
+    runtime.block_on(sieve.ready()).unwrap();
     let ask = async |pages: &[Page]| {
         let mut times = Vec::new();
         for page in pages {
@@ -189,7 +189,11 @@ fn in_process(network: Network, rounds: &[Vec<Page>], ask_redis: &dyn Fn(&[Page]
             let (viewer, began) = (network.did(page.viewer), Instant::now());
             let checked = sieve.check(&viewer, &others, Flags::BLOCKS).await.unwrap();
             times.push(began.elapsed().as_secs_f64());
-            assert_eq!(checked.matches, page.matches);
+            let expected = page
+                .matches
+                .iter()
+                .map(|&(index, flags)| (index, blocksieve::Match::Related(flags)));
+            assert!(checked.matches.into_iter().eq(expected));
         }
         times.sort_by(f64::total_cmp);
         let per_second = times.len() as f64 / times.iter().sum::<f64>();
@@ -220,7 +224,7 @@ pub async fn beside_another_build() {
     print(network, &file);
     let other = |name: &str| {
         let mut command = Command::new(&program);
-        command.arg(name).arg("--data-dir").arg(&data_dir);
+        command.env("BLOCKSIEVE_STRICT", "false").arg(name).arg("--data-dir").arg(&data_dir);
         command
     };
     assert!(other("import").arg(file).output().unwrap().status.success());

@@ -117,7 +117,7 @@ pub fn pinned(core: &str, command: &Command) -> Command {
 
 pub fn serve(data_dir: &std::path::Path, flags: &[&str]) -> Command {
     let mut command = blocksieve();
-    command.arg("serve").arg("--data-dir").arg(data_dir).args(flags);
+    command.args(["serve", "--strict=false", "--data-dir"]).arg(data_dir).args(flags);
     command
 }
 

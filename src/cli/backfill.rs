@@ -44,7 +44,10 @@ pub struct BackfillArgs {
     /// With --pds, only these accounts [default: all that it lists]
     #[arg(value_name = "DID", conflicts_with_all = ["jetstream", "declare_complete"])]
     accounts: Vec<Did>,
-    /// Follow redirects to other hosts, as a relay sends for getRepo
+    /// The host is private, and its app.bsky.graph.mute records count
+    #[arg(long)]
+    stream_mutes: bool,
+    /// With --pds, follow redirects to other hosts, as a relay sends for getRepo
     #[arg(long)]
     follow_redirects: bool,
     #[command(flatten)]
@@ -67,8 +70,9 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
     let work = async {
         match args.jetstream {
             Some(url) => {
-                let service = Remote::new(url, key, args.follow_redirects)?;
-                from_archive(&service, &target, &args.bulk, &bar, &mut tally).await
+                let service = Remote::new(url, key, true)?;
+                from_archive((&service, args.stream_mutes), &target, &args.bulk, &bar, &mut tally)
+                    .await
             }
             None => {
                 let service = Remote::new(
@@ -76,7 +80,14 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
                     None,
                     args.follow_redirects,
                 )?;
-                backfill::repos::backfill(&service, args.accounts, sink, &bar, &mut tally).await
+                backfill::repos::backfill(
+                    (&service, args.stream_mutes),
+                    args.accounts,
+                    sink,
+                    &bar,
+                    &mut tally,
+                )
+                .await
             }
         }
     };
@@ -103,7 +114,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
 }
 
 async fn from_archive(
-    service: &Remote,
+    from @ (service, _): (&Remote, bool),
     target: &Target,
     bulk: &BulkArgs,
     bar: &ProgressBar,
@@ -113,7 +124,7 @@ async fn from_archive(
     let Some(plan) =
         bulk.adjust(backfill::archive::plan(service, length, target.data_dir()), BULK_EVENTS)
     else {
-        return backfill::archive::backfill(service, &*target.sink, bar, tally).await;
+        return backfill::archive::backfill(from, &*target.sink, bar, tally).await;
     };
     let loader = match target.filling(&plan).await? {
         Some(loader) => loader,
@@ -122,7 +133,7 @@ async fn from_archive(
     let (ends, gate) = ((&loader, &*target.sink), target.gate_options(&plan));
     target
         .save_gate(
-            backfill::archive::backfill_in_bulk(service, ends, gate.as_ref(), bar, tally).await?,
+            backfill::archive::backfill_in_bulk(from, ends, gate.as_ref(), bar, tally).await?,
         )
         .await
 }

@@ -1,13 +1,19 @@
 //! Talks to a running instance.
 
+use std::sync::{Arc, Mutex};
+
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::values::http_url;
+use super::{
+    query::{items, text},
+    values::http_url,
+};
 use crate::{
+    coverage::Caveats,
     format::json::Spelt,
     graph::{Event, Micros, Notes, Repair, account_of},
     source::{
@@ -27,11 +33,15 @@ pub struct ServerArgs {
     /// Take handles too, by asking this PDS or AppView for their DIDs
     #[arg(long, value_name = "URL", value_parser = http_url())]
     resolver: Option<Url>,
+    /// Accept answers with these caveats, such as behind,gap
+    #[arg(long, value_name = "CAVEAT", value_delimiter = ',')]
+    allow: Vec<String>,
 }
 
 impl ServerArgs {
     pub fn client(&self) -> Result<Client> {
-        Client::new(self.server.clone(), self.token.clone())
+        let client = Client::new(self.server.clone(), self.token.clone())?;
+        Ok(Client { allow: (!self.allow.is_empty()).then(|| self.allow.join(",")), ..client })
     }
 
     /// The DID that an argument stands for.
@@ -54,21 +64,49 @@ impl ServerArgs {
 }
 
 #[derive(Clone)]
-pub struct Client(Remote);
+pub struct Client {
+    server: Remote,
+    allow: Option<String>,
+    /// The caveats that the person has been told of.
+    told: Arc<Mutex<Vec<Value>>>,
+}
 
 impl Client {
     pub fn new(server: Url, token: Option<String>) -> Result<Self> {
-        Ok(Self(Remote::new(server, token, false)?))
+        Ok(Self {
+            server: Remote::new(server, token, false)?,
+            allow: None,
+            told: Default::default(),
+        })
+    }
+
+    /// A request to a route that reads the graph.
+    pub fn read(&self, method: Method, path: &str) -> RequestBuilder {
+        self.request(method, path).query(&[("allow", &self.allow)])
+    }
+
+    /// Prints a reply's new caveats apart from the answers, which scripts read a line at a time.
+    pub fn tell_caveats(&self, reply: &Value) {
+        let told = &mut *self.told.lock().expect("never held across a panic");
+        for name in items(&reply["caveats"]) {
+            if !told.contains(name) {
+                eprintln!("caveat    {}", Caveats::meaning(text(name)));
+                told.push(name.clone());
+            }
+        }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.0.request(method, path)
+        self.server.request(method, path)
     }
 
     /// One attempt, for a person who is waiting.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let unreachable = || {
-            format!("could not reach {}; is blocksieve running there? See --server", self.0.url())
+            format!(
+                "could not reach {}; is blocksieve running there? See --server",
+                self.server.url()
+            )
         };
         let reply = request
             .send()
@@ -85,23 +123,39 @@ impl Client {
 
     /// Outlasts a restart of the instance.
     pub async fn json_with_retries(&self, request: RequestBuilder) -> Result<Value> {
-        self.0.json(request).await.map_err(in_words)
+        self.server.json(request).await.map_err(in_words)
     }
 
     pub async fn status(&self) -> Result<Value> {
         self.json(self.request(Method::GET, "/v1/status")).await
     }
 
-    /// Waits until the instance has its stream up to `cursor`, or a backfill, and its gate is warm.
+    /// Waits until the instance has its stream up to `cursor`, or a backfill.
     pub async fn wait_until_loaded(&self, cursor: u64) -> Result<()> {
         loop {
             let status = self.status().await?;
             let is_behind = status["sources"].get(0).is_some_and(|stream| {
                 stream["cursor"].as_str().and_then(|stored| stored.parse().ok()) < Some(cursor)
             });
-            if status["ready"] == true && (!is_behind || status["coverage"]["backfilled"] == true) {
+            if !is_behind || status["coverage"]["backfilled"] == true {
                 return Ok(());
             }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    }
+
+    pub async fn wait_until_ready(&self) -> Result<()> {
+        loop {
+            let status = self.status().await?;
+            if status["ready"] == true {
+                return Ok(());
+            }
+            // Only an operator can end this one.
+            anyhow::ensure!(
+                !text(&status["notReady"]).contains("--declare-complete"),
+                "{}",
+                text(&status["notReady"])
+            );
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
     }
@@ -111,7 +165,11 @@ impl Client {
         path: &str,
         body: &(impl serde::Serialize + Sync),
     ) -> Result<()> {
-        self.0.send(self.request(Method::POST, path).json(body)).await.map(drop).map_err(in_words)
+        self.server
+            .send(self.request(Method::POST, path).json(body))
+            .await
+            .map(drop)
+            .map_err(in_words)
     }
 }
 

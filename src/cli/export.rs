@@ -38,7 +38,7 @@ pub async fn export(args: ExportArgs) -> Result<()> {
                 .boxed()
         }
         None => {
-            let recovery = Recovery::standalone(store.open_existing().await?).await?;
+            let recovery = Recovery::standalone(store.location()?.open_existing().await?).await?;
             ingest::export::export(recovery).map(|page| Ok(page?.into())).boxed()
         }
     };

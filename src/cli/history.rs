@@ -123,7 +123,7 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
         ("list", 0),
         ("uri", 0),
     ];
-    let request = || client.request(Method::GET, "/v1/history");
+    let request = || client.read(Method::GET, "/v1/history");
     let (mut left, mut cursor, mut warned) =
         (args.limit.unwrap_or(usize::MAX), None::<String>, Value::Null);
     if args.follow && args.filters.from.is_none() {
@@ -143,6 +143,7 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
         } else {
             client.json(page).await?
         };
+        client.tell_caveats(&reply);
         if reply["missed"] != warned {
             warn_of_missed(&reply);
             warned = reply["missed"].clone();
@@ -159,8 +160,9 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
 }
 
 async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
-    let request = client.request(Method::GET, "/v1/history/summary").query(&args.filters);
+    let request = client.read(Method::GET, "/v1/history/summary").query(&args.filters);
     let reply = client.json(request.query(&[("bucket", &args.bucket)])).await?;
+    client.tell_caveats(&reply);
     warn_of_missed(&reply);
     let wanted = match (args.table, args.format) {
         (None, Format::Json) => return Ok(writeln!(stdout(), "{reply}")?),

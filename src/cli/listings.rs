@@ -111,7 +111,8 @@ pub async fn counts(CountsArgs { accounts, format, server }: CountsArgs) -> Resu
     for (at, account) in accounts.iter().enumerate() {
         let did = server.account(account).await?;
         let mut row =
-            client.json(client.request(Method::GET, "/v1/counts").query(&[("did", &did)])).await?;
+            client.json(client.read(Method::GET, "/v1/counts").query(&[("did", &did)])).await?;
+        client.tell_caveats(&row);
         row["did"] = did.into();
         print_rows(
             format,
@@ -132,10 +133,11 @@ async fn print_pages(
     let (client, mut left, mut cursor): (Client, _, Option<String>) =
         (output.server.client()?, output.limit.unwrap_or(usize::MAX), None);
     while left > 0 {
-        let request = client.request(Method::GET, path).query(&[(selector, value)]);
+        let request = client.read(Method::GET, path).query(&[(selector, value)]);
         let reply = client
             .json(request.query(&[("limit", left.min(PAGE))]).query(&[("cursor", &cursor)]))
             .await?;
+        client.tell_caveats(&reply);
         print_rows(output.format, columns, items(&reply[field]), cursor.is_none())?;
         cursor = reply["cursor"].as_str().map(Into::into);
         left = if cursor.is_some() { left.saturating_sub(items(&reply[field]).len()) } else { 0 };

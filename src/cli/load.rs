@@ -82,6 +82,7 @@ pub async fn load(args: LoadArgs) -> Result<()> {
         (0..(MOST_PREPARED_PAIRS / length).min(args.pages as usize)).map(prepare).collect();
     eprintln!("waiting until the instance holds the whole network");
     client.wait_until_loaded(network.last_cursor()).await?;
+    client.wait_until_ready().await?;
 
     let before = client.status().await?;
     let began = Instant::now();

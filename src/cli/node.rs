@@ -1,25 +1,18 @@
-//! The flags of a node, which `serve` and [`Sieve::open`] share.
+//! The flags of a node: its sources, store and gate.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use tokio_util::sync::CancellationToken;
-use url::Url;
 
 use super::{
     store::StoreArgs,
-    values::{Quiet, duration, http_url, secret},
+    values::{duration, secret},
 };
 use crate::{
     gate::{GateOptions, Seal},
-    graph::Did,
-    node::{Archive, Node, NodeOptions, Sources},
-    sieve::{Error, Sieve},
-    source::{
-        Endpoint, Protocol, compressed::Compressed, labelers, repos::Repositories,
-        socket::Websockets, xrpc,
-    },
+    node::{NodeOptions, SourceSettings},
+    store::Location,
 };
 
 #[derive(clap::Args)]
@@ -27,7 +20,7 @@ pub struct NodeArgs {
     #[command(flatten)]
     sources: SourceArgs,
     #[command(flatten)]
-    pub store: StoreArgs,
+    store: StoreArgs,
     #[command(flatten)]
     gate: GateArgs,
     /// Lookups' queries in flight; beyond it lookups wait briefly and then get 503
@@ -63,29 +56,35 @@ struct SourceArgs {
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     resync_grace: Duration,
     /// Fetch repositories from this PDS or relay when they need it [default: a firehose's own host]
-    #[arg(long, value_name = "URL", value_parser = http_url())]
-    refetch_from: Option<Url>,
+    #[arg(long, value_name = "URL")]
+    refetch_from: Option<String>,
     /// Whether Jetstream v2 is asked to compress its messages; auto does so over wss://
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     stream_compression: Compression,
-    /// Answers carry the caveat `behind` while the stream is not known to be within this
+    /// A source counts as behind while it is not known to be within this
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     max_lag: Duration,
-    /// Answer 503, and fail /readyz, where an answer may be incomplete
-    #[arg(long)]
+    /// Answer 503, and fail /readyz, where an answer may be incomplete. With false, answers carry caveats instead
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
     strict: bool,
+    /// The stream's host may have nothing to send, so silence after a replay is not lag. Implied for a PDS and for Tap
+    #[arg(long)]
+    quiet_stream: bool,
+    /// The stream is private, and its app.bsky.graph.mute records are all the mutes
+    #[arg(long, requires = "stream")]
+    stream_mutes: bool,
     /// When refetching a repository, follow a relay's redirect to the account's own server
     #[arg(long)]
     follow_redirects: bool,
     /// Follow this labeler, from its beginning. May be repeated
-    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = Quiet(Url::parse))]
-    labeler: Vec<Url>,
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    labeler: Vec<String>,
     /// A labeler whose !takedown and !suspend void lists. With several labelers, name its URL too
-    #[arg(long, value_name = "DID[=URL]", value_delimiter = ',', value_parser = Quiet(authority), requires = "labeler")]
-    authoritative_labeler: Vec<(Did, Option<Url>)>,
+    #[arg(long, value_name = "DID[=URL]", value_delimiter = ',', requires = "labeler")]
+    authoritative_labeler: Vec<String>,
     /// Follow mutes from this bsync
-    #[arg(long, value_name = "URL", value_parser = http_url())]
-    bsync: Option<Url>,
+    #[arg(long, value_name = "URL")]
+    bsync: Option<String>,
     /// bsync's API key; best given as BLOCKSIEVE_BSYNC_KEY
     #[arg(long, value_name = "KEY", conflicts_with = "bsync_key_file")]
     bsync_key: Option<String>,
@@ -94,7 +93,7 @@ struct SourceArgs {
     bsync_key_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Compression {
     Auto,
     Always,
@@ -133,13 +132,8 @@ fn rate(text: &str) -> Result<f64, &'static str> {
         None => text.parse(),
     };
     rate.ok()
-        .filter(|rate| (1e-7..=0.5).contains(rate))
+        .filter(|rate| GateOptions::RATES.contains(rate))
         .ok_or("expected a rate from 0.00001% to 50%, such as 0.1% or 0.001")
-}
-
-fn authority(text: &str) -> Result<(Did, Option<Url>)> {
-    let (did, url) = text.split_once('=').map_or((text, None), |(did, url)| (did, Some(url)));
-    Ok((did.parse()?, url.map(str::parse).transpose()?))
 }
 
 fn cursor(text: &str) -> Result<u64, String> {
@@ -160,93 +154,51 @@ pub fn from_flags<T: clap::Args>(
     Ok(T::from_arg_matches(&command.try_get_matches_from(flags)?)?)
 }
 
-impl Sieve {
-    /// Opens a store and starts following it. Needs tokio's multi-threaded runtime.
-    ///
-    /// `flags` are those of `blocksieve serve` under Sources, Store and Gate, such as `--data-dir`,
-    /// `--store`, `--stream` and `--backfill`. Environment variables are not read.
-    pub async fn open(
-        flags: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-    ) -> Result<Self, Error> {
-        let opening = async {
-            // The program may have chosen its own.
-            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-            let (options, store) = from_flags::<NodeArgs>(flags)?.into_options(String::new())?;
-            store.create_data_dir()?;
-            Node::start(store.open().await?, options).await
-        };
-        let (node, stop) = (opening.await.map_err(Error::because)?, CancellationToken::new());
-        let sieve = node.sieve();
-        let tasks = tokio::spawn(node.run_until(stop.clone().cancelled_owned()));
-        Ok(Self { running: Some((stop.drop_guard(), tasks)), ..sieve })
-    }
-}
-
 impl NodeArgs {
-    /// `address` is where other instances reach this one.
-    pub fn into_options(self, address: String) -> Result<(NodeOptions, StoreArgs)> {
+    pub fn into_options(self) -> Result<(NodeOptions, Location)> {
         let Self { sources, store, gate, max_store_reads } = self;
-        let options = NodeOptions {
-            address,
+        let location = store.location()?;
+        let mut options = NodeOptions {
             is_strict: sources.strict,
             gate: GateOptions {
-                data_dir: store.data_dir.clone(),
                 enabled: !gate.no_gate,
                 false_positive_rate: gate.false_positive_rate,
                 sealed_false_positive_rate: gate.sealed_false_positive_rate,
                 seal: gate.seal,
-                labels: !sources.labeler.is_empty(),
                 max_staleness: gate.max_staleness,
+                ..GateOptions::usual(store.data_dir.clone())
             },
-            authorities: sources.authoritative_labeler.iter().map(|(did, _)| did.clone()).collect(),
             max_lag: sources.max_lag,
-            sources: sources.into_sources()?,
             max_store_reads,
             audits_per_second: gate.audit_rate,
             log_retention: gate.log_retention,
+            target: location.flags(),
+            ..NodeOptions::usual(store.data_dir)
         };
-        Ok((options, store))
-    }
-}
-
-impl SourceArgs {
-    fn into_sources(self) -> Result<Sources> {
-        let labelers = labelers::endpoints(&self.labeler, &self.authoritative_labeler)?;
-        // Parsed here because clap would repeat a bad URL, password and all.
-        let stream = self.stream.map(|url| url.parse::<Endpoint>()).transpose();
-        let bsync_key = secret(self.bsync_key, self.bsync_key_file.as_deref())?;
-        let mut stream = stream.map_err(anyhow::Error::msg).context("--stream")?;
-        for stream in stream.iter_mut().filter(|stream| stream.protocol.is_jetstream()) {
-            stream.refetches_on_return = self.refetch_from.is_some();
-        }
-        let firehose = stream.as_ref().filter(|stream| stream.protocol == Protocol::Firehose);
-        let repos = self.refetch_from.or(firehose.map(Endpoint::service));
-        let repos = repos.map(|host| xrpc::Remote::new(host, None, self.follow_redirects));
-        let is_compressed = match self.stream_compression {
-            Compression::Auto => stream.as_ref().is_some_and(Endpoint::is_encrypted),
-            choice => matches!(choice, Compression::Always),
+        let authority = |text: &String| match text.split_once('=') {
+            Some((did, url)) => (did.into(), Some(url.into())),
+            None => (text.clone(), None),
         };
-        let archive = match stream.as_ref().filter(|_| self.backfill) {
-            Some(stream) if stream.protocol == Protocol::JetstreamV2 => {
-                let key = secret(self.api_key, self.api_key_file.as_deref())?;
-                let service = xrpc::Remote::new(stream.service(), key, self.follow_redirects)?;
-                Some(Archive { service, checks_disk: !self.no_disk_check })
-            }
-            Some(_) => anyhow::bail!(
-                "--backfill needs a Jetstream v2 as --stream; for a PDS, run `blocksieve backfill --pds`"
-            ),
-            None => None,
+        let settings = SourceSettings {
+            stream: sources.stream,
+            cursor: sources.cursor,
+            quiet_stream: sources.quiet_stream,
+            stream_mutes: sources.stream_mutes,
+            stream_timeout: Some(sources.stream_timeout),
+            resync_grace: Some(sources.resync_grace),
+            is_compressed: (sources.stream_compression != Compression::Auto)
+                .then_some(sources.stream_compression == Compression::Always),
+            backfill: sources.backfill,
+            api_key: secret(sources.api_key, sources.api_key_file.as_deref())?,
+            no_disk_check: sources.no_disk_check,
+            refetch_from: sources.refetch_from,
+            follow_redirects: sources.follow_redirects,
+            labelers: sources.labeler,
+            authorities: sources.authoritative_labeler.iter().map(authority).collect(),
+            bsync: sources.bsync,
+            bsync_key: secret(sources.bsync_key, sources.bsync_key_file.as_deref())?,
         };
-        Ok(Sources {
-            archive,
-            stream,
-            cursor: self.cursor,
-            labelers,
-            stream_timeout: self.stream_timeout,
-            resync_grace: self.resync_grace,
-            repos: repos.transpose()?.map(|host| Arc::new(host) as Arc<dyn Repositories>),
-            dialer: if is_compressed { Arc::new(Compressed) } else { Arc::new(Websockets) },
-            bsync: self.bsync.map(|url| xrpc::Remote::new(url, bsync_key, false)).transpose()?,
-        })
+        settings.apply(&mut options)?;
+        Ok((options, location))
     }
 }

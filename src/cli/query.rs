@@ -11,7 +11,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::client::ServerArgs;
-use crate::{graph::Flags, lookup::Caveats};
+use crate::{coverage::Caveats, graph::Flags};
 
 const MATCHED: u8 = 3;
 
@@ -67,14 +67,13 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
             _ => format!("{other}  {}\n", if with_mutes { "no block or mute" } else { "no block" }),
         }
     };
-    let mut caveats = String::new();
     if args.explain {
         for other in &args.others {
             let request = client
-                .request(Method::GET, "/v1/explain")
+                .read(Method::GET, "/v1/explain")
                 .query(&[("actor", &args.actor), ("other", other)]);
             let reply = client.json(request).await?;
-            caveats = caveats_in_words(&reply);
+            client.tell_caveats(&reply);
             let line = verdict(other, flags(&reply["flags"]), reply["includesMutes"] == true);
             out += &if args.json { format!("{reply}\n") } else { line + &paths_in_words(&reply) };
         }
@@ -82,26 +81,17 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
         let include =
             if args.mutes { &["blocks", "mutes", "scopedMutes"][..] } else { &["blocks"] };
         let body = json!({"actor": args.actor, "others": args.others, "include": include});
-        let reply = client.json(client.request(Method::POST, "/v1/check").json(&body)).await?;
+        let reply = client.json(client.read(Method::POST, "/v1/check").json(&body)).await?;
         let lines = args.others.iter().enumerate().map(|(index, other)| {
             let found = items(&reply["matches"]).iter().find(|found| found["index"] == index);
             verdict(other, found.map_or(Flags::NONE, flags), args.mutes)
         });
         let lines = lines.collect();
-        caveats = caveats_in_words(&reply);
+        client.tell_caveats(&reply);
         out = if args.json { format!("{reply}\n") } else { lines };
     }
     stdout().write_all(out.as_bytes())?;
-    // Apart from the answers, which scripts read a line at a time.
-    eprint!("{}", if args.json { "" } else { &caveats });
     Ok(if has_matched && args.exit_code { MATCHED.into() } else { ExitCode::SUCCESS })
-}
-
-fn caveats_in_words(reply: &Value) -> String {
-    items(&reply["caveats"])
-        .iter()
-        .map(|name| format!("caveat    {}\n", Caveats::meaning(text(name))))
-        .collect()
 }
 
 fn paths_in_words(explanation: &Value) -> String {
@@ -154,6 +144,15 @@ pub async fn status(args: StatusArgs) -> Result<()> {
     };
     writeln!(out, "gate      {gate}")?;
     writeln!(out, "role      {}, at position {}", text(&status["role"]), status["position"])?;
+    if let Some(how) = status["coverage"]["establishedBy"].as_str() {
+        let from = status["coverage"]["host"].as_str().map(|host| format!(" of {host}"));
+        writeln!(
+            out,
+            "complete  as of {} ({how}{})",
+            text(&status["coverage"]["asOf"]),
+            from.unwrap_or_default()
+        )?;
+    }
     let bytes = HumanBytes(count(&filter["bytes"]).0);
     writeln!(
         out,
@@ -199,5 +198,8 @@ pub async fn status(args: StatusArgs) -> Result<()> {
     for (cause, number) in dropped {
         writeln!(out, "dropped   {} {cause}", count(number))?;
     }
-    Ok(write!(out, "{}", caveats_in_words(&status))?)
+    for name in items(&status["caveats"]) {
+        writeln!(out, "caveat    {}", Caveats::meaning(text(name)))?;
+    }
+    Ok(())
 }

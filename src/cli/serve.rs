@@ -36,7 +36,7 @@ const OTHER_DESCRIPTORS: usize = 48;
 
 const EXAMPLES: &str = "\
 Examples:
-  blocksieve serve --backfill --strict --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
+  blocksieve serve --backfill --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
   BLOCKSIEVE_TOKENS=\"$TOKEN:check,mutes\" blocksieve serve --listen 0.0.0.0:2490 --store scylla://db:9042/blocksieve";
 
 #[derive(clap::Args)]
@@ -118,9 +118,9 @@ struct LimitArgs {
 impl ServeArgs {
     pub async fn start(self) -> Result<Service> {
         let Self { listen, tokens, tokens_file, advertise, node, safety, dataplane, limits } = self;
-        let address =
+        let (mut node, store) = node.into_options()?;
+        node.address =
             advertise.map(|url| url.as_str().trim_end_matches('/').into()).unwrap_or_default();
-        let (node, store) = node.into_options(address)?;
         let max_connections =
             affordable(limits.max_connections, dataplane.dataplane_listen.is_some());
         let options = Options {

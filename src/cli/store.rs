@@ -1,11 +1,11 @@
 //! The flags that pick a store, and `migrate`.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 
 use super::values::duration;
-use crate::store::{self, Embedded, Scylla, ScyllaOptions, ScyllaUrl, Store, Tls};
+use crate::store::{self, Location, ScyllaOptions, Tls};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Store")]
@@ -71,46 +71,20 @@ impl ScyllaArgs {
             || tls.identity.is_some()
             || !tls.names.is_empty();
         Ok(Some(ScyllaOptions {
-            // Parsed here because clap would repeat a bad URL, password and all.
-            url: url.parse::<ScyllaUrl>().map_err(anyhow::Error::msg).context("--store")?,
             credentials: self.store_user.clone().zip(self.store_password.clone()),
             tls: has_tls.then_some(tls),
             addresses: self.store_address.iter().copied().collect(),
             datacenter: self.store_datacenter.clone(),
             timeout: self.store_timeout,
+            // Parsed here because clap would repeat a bad URL, password and all.
+            ..ScyllaOptions::new(url).context("--store")?
         }))
     }
 }
 
 impl StoreArgs {
-    pub async fn open(&self) -> Result<Arc<dyn Store>> {
-        if let Some(options) = self.scylla.options()? {
-            return Ok(Arc::new(Scylla::connect(&options).await?));
-        }
-        self.create_data_dir()?;
-        let folder = self.data_dir.clone();
-        let opened = tokio::task::spawn_blocking(move || Embedded::open(&folder)).await?;
-        Ok(Arc::new(opened.with_context(|| format!("could not open {}", self.data_dir.display()))?))
-    }
-
-    /// For a command that only reads, where a mistyped folder must not pass for an empty store.
-    pub async fn open_existing(&self) -> Result<Arc<dyn Store>> {
-        let exists = self.scylla.store.is_some() || Embedded::exists_in(&self.data_dir);
-        anyhow::ensure!(
-            exists,
-            "there is no store in {}; check --data-dir",
-            self.data_dir.display()
-        );
-        self.open().await
-    }
-
-    /// Private to its owner, since it holds mutes.
-    pub fn create_data_dir(&self) -> Result<()> {
-        use std::os::unix::fs::DirBuilderExt;
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
-        created.with_context(|| {
-            format!("could not create {}; check --data-dir", self.data_dir.display())
-        })
+    pub fn location(&self) -> Result<Location> {
+        Ok(Location { data_dir: self.data_dir.clone(), scylla: self.scylla.options()? })
     }
 }
 

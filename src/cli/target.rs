@@ -17,7 +17,7 @@ use crate::{
         sweeper::sweep_all,
     },
     source::Sink,
-    store::Store,
+    store::{Location, Store},
 };
 
 /// A store, reached directly or through an instance that has it open.
@@ -74,26 +74,27 @@ pub struct Target {
     local: Option<(Arc<dyn Store>, Ingest)>,
     /// Tells this store from any other.
     name: String,
-    store_args: StoreArgs,
+    location: Location,
 }
 
 impl Target {
-    pub async fn open(TargetArgs { server, token, store: store_args }: TargetArgs) -> Result<Self> {
+    pub async fn open(TargetArgs { server, token, store }: TargetArgs) -> Result<Self> {
+        let location = store.location()?;
         if let Some(server) = server {
             let (name, client) = (server.to_string(), Client::new(server, token)?);
             // Fails at once on a wrong address or token, where a write would be retried.
             client.notes().await?;
-            return Ok(Self { sink: Box::new(client), local: None, name, store_args });
+            return Ok(Self { sink: Box::new(client), local: None, name, location });
         }
-        let store = store_args.open().await?;
+        let store = location.open().await?;
         let ingest = Ingest::standalone(store.clone()).await?;
         let (sink, name) =
             (Box::new(LocalSink::of(ingest.clone())), store.identity().id.to_string());
-        Ok(Self { sink, local: Some((store, ingest)), name, store_args })
+        Ok(Self { sink, local: Some((store, ingest)), name, location })
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        self.store_args.data_dir.clone()
+        self.location.data_dir.clone()
     }
 
     /// How many events repay filling this store in bulk.
@@ -104,7 +105,7 @@ impl Target {
     /// `None` for a store that is in use.
     pub async fn filling(&self, plan: &Plan) -> Result<Option<Loader>> {
         let Some((_, ingest)) = &self.local else { return Ok(None) };
-        self.store_args.create_data_dir()?;
+        self.location.create_data_dir()?;
         let loader = Loader::filling(ingest, plan).await?;
         ensure!(
             loader.is_some() || plan.share == Share::ALL,
@@ -114,7 +115,7 @@ impl Target {
     }
 
     pub async fn comparing(&self, plan: &Plan) -> Result<Loader> {
-        self.store_args.create_data_dir()?;
+        self.location.create_data_dir()?;
         Loader::comparing(&*self.sink, &self.name, plan).await
     }
 

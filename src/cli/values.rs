@@ -45,10 +45,7 @@ where
 }
 
 pub fn http_url() -> impl TypedValueParser<Value = Url> {
-    Quiet(|text: &str| {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or("expected http://… or https://…")
-    })
+    Quiet(crate::source::xrpc::http_url)
 }
 
 /// A secret from its flag or variable, or else from a file.

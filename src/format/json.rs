@@ -231,6 +231,8 @@ stored! {
     struct SourceState {
         name: String,
         url: String,
+        #[serde(default)]
+        has_mutes: bool,
         connected: bool,
         lag_millis: Option<u64>,
         last_error: Option<String>,

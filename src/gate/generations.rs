@@ -12,7 +12,6 @@ use super::{
     view::View,
 };
 use crate::{
-    chaos,
     graph::Change,
     log::Log,
     store::{self, Entry, Head, Mark},
@@ -61,9 +60,7 @@ impl Generations {
             live.tally.stale_keys += stale_keys;
         };
         self.mark = entry.mark;
-        if let Some((live, draft_edits, draft_stems)) = &mut self.draft
-            && !chaos::is_sabotaged("keys-during-scan")
-        {
+        if let Some((live, draft_edits, draft_stems)) = &mut self.draft {
             take_in(live);
             draft_edits.append(&edits);
             draft_stems.extend(&stems);

@@ -1,17 +1,11 @@
 //! The readers' side of the gate, and the messages by which they reach its tasks.
 
-use std::{
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, MutexGuard, atomic::Ordering};
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwapOption;
 use serde::Serialize;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, oneshot},
     time::Instant,
 };
 
@@ -23,10 +17,7 @@ use super::{
     memory::Memory,
     view::{FilterSize, View},
 };
-use crate::{
-    graph::{Load, Notes, Sweep},
-    store::{Entry, Position},
-};
+use crate::store::Entry;
 
 /// How the gate was last made ready, or how far that has got.
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
@@ -77,14 +68,6 @@ pub(super) type Waiter = oneshot::Sender<Result<(), String>>;
 
 pub struct Gate {
     pub(super) view: ArcSwapOption<View>,
-    /// Microseconds after `born` until which the log's head counts as confirmed.
-    confirmed_until: AtomicU64,
-    born: Instant,
-    pub(super) position: watch::Sender<Position>,
-    notes: Mutex<Notes>,
-    notes_version: AtomicU64,
-    /// The part of the notes that lookups need.
-    sweeps: ArcSwap<Vec<Sweep>>,
     pub memory: Memory,
     report: Mutex<Report>,
     commands: mpsc::Sender<(Command, oneshot::Sender<()>)>,
@@ -109,12 +92,6 @@ impl Gate {
         };
         let gate = Self {
             view: ArcSwapOption::empty(),
-            confirmed_until: AtomicU64::new(0),
-            born,
-            position: watch::Sender::new(0),
-            notes: Mutex::default(),
-            notes_version: AtomicU64::new(0),
-            sweeps: ArcSwap::default(),
             memory: Memory::default(),
             report: Mutex::new(report),
             commands: commands.0,
@@ -124,33 +101,15 @@ impl Gate {
         (Arc::new(gate), commands.1, rebuilds.1)
     }
 
-    /// The filters, unless they are not built yet or may be out of date.
+    /// The filters, if they are built. They may be out of date: see [`crate::coverage`].
     #[inline]
-    pub fn trusted(&self) -> Option<Arc<View>> {
-        // In this order: the deadline vouches only for views stored before it was set.
-        self.is_confirmed().then(|| self.view.load_full()).flatten()
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.view.load_full()
     }
 
-    pub fn is_built(&self) -> bool {
-        self.view.load().is_some()
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.is_confirmed() && (!self.enabled || self.is_built())
-    }
-
-    /// The last entry known to be applied. The store, and a trusted view got after this call, are
-    /// at least this fresh.
-    pub fn position(&self) -> Position {
-        *self.position.borrow()
-    }
-
-    pub fn positions(&self) -> watch::Receiver<Position> {
-        self.position.subscribe()
-    }
-
-    pub async fn reached(&self, position: Position) {
-        let _ = self.position.subscribe().wait_for(|known| *known >= position).await;
+    /// Whether it is built, or is never going to be.
+    pub fn is_warm(&self) -> bool {
+        !self.enabled || self.view.load().is_some()
     }
 
     /// Takes in an entry that this process has just applied, sparing a read of the log.
@@ -188,36 +147,6 @@ impl Gate {
         self.view.load().as_ref().map(|view| view.size()).unwrap_or_default()
     }
 
-    /// The store's notes as of [`Gate::position`].
-    pub fn notes(&self) -> Notes {
-        self.notes.lock().expect("never held across a panic").clone()
-    }
-
-    pub(super) fn is_fenced(&self) -> bool {
-        Load::fence(&self.notes.lock().expect("never held across a panic")).is_some()
-            && !crate::chaos::is_sabotaged("no-fence")
-    }
-
-    pub fn sweeps(&self) -> Arc<Vec<Sweep>> {
-        self.sweeps.load_full()
-    }
-
-    /// Rises whenever the notes change.
-    #[inline]
-    pub fn notes_version(&self) -> u64 {
-        self.notes_version.load(Ordering::Acquire)
-    }
-
-    pub(super) fn amend_notes(&self, change: impl FnOnce(&mut Notes)) {
-        let notes = &mut *self.notes.lock().expect("never held across a panic");
-        change(notes);
-        if **self.sweeps.load() != Sweep::all(notes) {
-            self.sweeps.store(Sweep::all(notes).to_vec().into());
-            self.memory.clear();
-        }
-        self.notes_version.fetch_add(1, Ordering::Release);
-    }
-
     pub fn rebuilds(&self) -> u64 {
         self.report().rebuilds
     }
@@ -240,25 +169,6 @@ impl Gate {
         let (done, dropped) = oneshot::channel();
         let _ = self.commands.send((command, done)).await;
         let _ = dropped.await;
-    }
-
-    /// The gate held everything up to the log's head as it was at `asked`.
-    pub(super) fn confirm(&self, asked: Instant, max_staleness: Duration) {
-        self.confirmed_until.store(self.micros(asked + max_staleness), Ordering::Release);
-    }
-
-    pub(super) fn revoke(&self) {
-        self.confirmed_until.store(0, Ordering::Release);
-    }
-
-    #[inline]
-    fn is_confirmed(&self) -> bool {
-        self.micros(Instant::now()) < self.confirmed_until.load(Ordering::Acquire)
-    }
-
-    #[inline]
-    fn micros(&self, instant: Instant) -> u64 {
-        (instant - self.born).as_micros() as u64
     }
 
     pub(super) fn report(&self) -> MutexGuard<'_, Report> {

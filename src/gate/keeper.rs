@@ -18,8 +18,8 @@ use super::{
     view::View,
 };
 use crate::{
-    graph::{Change, Note, Notes},
-    log::{Log, Recovery, Replayed},
+    graph::{Change, Load, Note, Notes},
+    log::{Log, Mirror, Recovery, Replayed},
     store::{Entry, Head, Mark, StoreError},
 };
 
@@ -28,6 +28,7 @@ const LOAD_CHANGES: usize = 500;
 
 pub struct Keeper {
     gate: Arc<Gate>,
+    mirror: Arc<Mirror>,
     commands: Commands,
     recovery: Arc<Recovery>,
     log: Log,
@@ -79,16 +80,17 @@ impl Keeper {
     /// `view` is a snapshot to follow the log from; without one, it is followed from `head`.
     pub(super) fn new(
         (gate, commands): (Arc<Gate>, Commands),
-        recovery: Arc<Recovery>,
+        (recovery, mirror): (Arc<Recovery>, Arc<Mirror>),
         saver: mpsc::UnboundedSender<Request>,
         max_staleness: Duration,
         (head, view): (Mark, Option<View>),
     ) -> Self {
         let mark = view.as_ref().map_or(head, |view| view.mark);
-        gate.position.send_replace(head.position);
+        mirror.position.send_replace(head.position);
         gate.report().awaits_snapshot = view.is_some();
         Self {
             gate,
+            mirror,
             commands,
             log: recovery.log.clone(),
             generations: Generations::new(
@@ -107,10 +109,10 @@ impl Keeper {
     }
 
     /// A keeper with none of the gate's other tasks, for an empty store.
-    pub fn alone(recovery: Arc<Recovery>) -> (KeeperHandle, Self) {
+    pub fn alone(recovery: Arc<Recovery>, mirror: Arc<Mirror>) -> (KeeperHandle, Self) {
         let ((gate, commands, _), (saver, _)) = (Gate::new(true), mpsc::unbounded_channel());
         let (parts, hour) = ((gate.clone(), commands), Duration::from_secs(3600));
-        (KeeperHandle(gate), Self::new(parts, recovery, saver, hour, Default::default()))
+        (KeeperHandle(gate), Self::new(parts, (recovery, mirror), saver, hour, Default::default()))
     }
 
     /// Fails only if the store is beyond retrying.
@@ -184,7 +186,7 @@ impl Keeper {
         };
         if let Replayed::Lost(reason) = log.replay(&mut mark, &head, take_in).await? {
             // After a restore, the cursors that we hold claim more than the store has.
-            self.gate.amend_notes(|notes| notes.retain(|_, note| note.is_internal()));
+            self.amend_notes(|notes| notes.retain(|_, note| note.is_internal()));
             self.start_over(head.mark, reason);
             (self.lacks_notes, self.early_notes) = (true, None);
         }
@@ -195,20 +197,20 @@ impl Keeper {
         if let Some(notes) = self.early_notes.take().filter(|_| is_sound)
             && !self.log.has_written_ahead(self.generations.mark, &notes).await?
         {
-            self.gate.amend_notes(|held| *held = notes);
+            self.amend_notes(|held| *held = notes);
             self.lacks_notes = false;
         }
-        if is_sound && !self.lacks_notes && !self.gate.is_fenced() {
-            self.gate.confirm(asked, self.max_staleness);
+        if is_sound && !self.lacks_notes && Load::fence(&self.mirror.notes()).is_none() {
+            self.mirror.confirm(asked, self.max_staleness);
         }
         Ok(())
     }
 
     fn take_in(&mut self, entry: &Entry) {
         if entry.load().is_some() {
-            self.gate.revoke();
+            self.mirror.revoke();
         }
-        self.amend_notes(entry, Note::is_internal);
+        self.take_in_notes(entry, Note::is_internal);
         self.gate.memory.forget(self.generations.hasher, entry);
         match entry.ends_a_load() {
             true => self.start_over(entry.mark, "the store was loaded in bulk"),
@@ -219,22 +221,28 @@ impl Keeper {
             self.expose();
         }
         let position = self.generations.mark.position;
-        self.gate.position.send_modify(|known| *known = position.max(*known));
+        self.mirror.position.send_modify(|known| *known = position.max(*known));
         if entry.changes.len() >= LOAD_CHANGES {
             self.gate.report().last_load = Some(Instant::now());
         }
         // Last, so that no cursor or coverage is claimed before its records can be found.
-        self.amend_notes(entry, |note| !note.is_internal());
+        self.take_in_notes(entry, |note| !note.is_internal());
     }
 
-    fn amend_notes(&mut self, entry: &Entry, is_wanted: impl Fn(&Note) -> bool) {
+    fn amend_notes(&self, change: impl FnOnce(&mut Notes)) {
+        if self.mirror.amend_notes(change) {
+            self.gate.memory.clear();
+        }
+    }
+
+    fn take_in_notes(&mut self, entry: &Entry, is_wanted: impl Fn(&Note) -> bool) {
         for change in &entry.changes {
             if let Change::Note { name, note } = change
                 && is_wanted(note)
             {
                 let amend = |notes: &mut Notes| _ = notes.insert(name.clone(), note.clone());
                 self.early_notes.iter_mut().for_each(amend);
-                self.gate.amend_notes(amend);
+                self.amend_notes(amend);
             }
         }
     }
@@ -265,7 +273,7 @@ impl Keeper {
         self.generations = Generations::new(self.generations.hasher, mark, None);
         self.expose();
         self.gate.memory.clear();
-        self.gate.position.send_replace(mark.position);
+        self.mirror.position.send_replace(mark.position);
         self.ticket = None;
         let _ = self.saver.send(Request::SetAside(reason));
         let mut report = self.gate.report();

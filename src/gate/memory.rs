@@ -78,7 +78,7 @@ impl Memory {
     /// Call before anyone is told that the gate has reached the entry.
     pub(super) fn forget(&self, hasher: Hasher, entry: &Entry) {
         let Some(keys) = touched(hasher, entry) else { return self.clear() };
-        for key in keys.into_iter().filter(|_| !crate::chaos::is_sabotaged("stale-memory")) {
+        for key in keys {
             let mut shard = self.shard(key);
             shard.facts.swap_remove(&key);
             shard.forgettings += 1;

@@ -33,6 +33,17 @@ impl GateOptions {
         }
     }
 
+    pub const RATES: std::ops::RangeInclusive<f64> = 1e-7..=0.5;
+
+    pub fn validate(&self) -> anyhow::Result<()> {
+        let rates = [self.false_positive_rate, self.sealed_false_positive_rate];
+        anyhow::ensure!(
+            rates.iter().all(|rate| Self::RATES.contains(rate)),
+            "a false-positive rate must be from 0.0000001 to 0.5"
+        );
+        Ok(())
+    }
+
     /// What `serve` has without flags.
     pub fn usual(data_dir: PathBuf) -> Self {
         Self {

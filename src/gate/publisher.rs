@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{chunks, handle::Gate, snapshot::SnapshotFile};
 use crate::{
     graph::{Offer, Publication},
-    log::{Epoch, Leadership, Recovery},
+    log::{Epoch, Leadership, Mirror, Recovery},
     store::Chunks,
 };
 
@@ -19,6 +19,7 @@ pub const REFRESH_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Publisher {
     pub gate: Arc<Gate>,
+    pub mirror: Arc<Mirror>,
     pub recovery: Arc<Recovery>,
     pub leadership: Arc<Leadership>,
     pub file: SnapshotFile,
@@ -84,7 +85,9 @@ impl Publisher {
     ) -> Result<Option<Published>> {
         let Ok(whole) = self.recovery.whole().await else { return Ok(None) };
         let as_of = (self.gate.report().generations, whole.epoch);
-        let Some(view) = self.gate.trusted() else { return Ok(None) };
+        let Some(view) = self.gate.view().filter(|_| self.mirror.is_confirmed()) else {
+            return Ok(None);
+        };
         let is_current = latest.is_some_and(|latest| {
             let is_unchanged = latest.publication.position == view.position();
             latest.as_of == as_of

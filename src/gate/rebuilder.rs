@@ -16,8 +16,7 @@ use super::{
     saver::Request,
 };
 use crate::{
-    chaos::is_sabotaged,
-    log::{Epoch, Recovery},
+    log::{Epoch, Mirror, Recovery},
     store::{Patience, StoreError, retry},
 };
 
@@ -34,6 +33,7 @@ const CALM_AFTER_LOAD: Duration = Duration::from_secs(3);
 
 pub struct Rebuilder {
     pub keeper: KeeperHandle,
+    pub mirror: Arc<Mirror>,
     pub recovery: Arc<Recovery>,
     pub options: GateOptions,
     pub requests: mpsc::Receiver<Waiter>,
@@ -124,7 +124,7 @@ impl Rebuilder {
         let scanned = build.run().await?;
         // However long the store is away now, the finished scan is kept.
         let is_whole = retry(Patience::ENDLESS, || self.overtake()).await? == epoch;
-        Ok((is_whole || is_sabotaged("scan-across-a-crash")).then_some(scanned))
+        Ok(is_whole.then_some(scanned))
     }
 
     /// A scan can miss both halves of an entry that replaces one record with another. So every
@@ -134,7 +134,7 @@ impl Rebuilder {
         self.recovery.suspect();
         let epoch = self.recovery.whole().await?.epoch;
         self.keeper.poll().await;
-        self.keeper.0.reached(reach).await;
+        self.mirror.reached(reach).await;
         Ok(epoch)
     }
 }

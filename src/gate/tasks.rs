@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     chaos::blocking,
-    log::{Leadership, Recovery},
+    log::{Leadership, Mirror, Recovery},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,6 +35,7 @@ impl GateTasks {
     /// brought it up to the log's head.
     pub async fn open(
         recovery: Arc<Recovery>,
+        mirror: Arc<Mirror>,
         leadership: Arc<Leadership>,
         options: GateOptions,
         log_retention: Duration,
@@ -44,6 +45,7 @@ impl GateTasks {
         let file = SnapshotFile { options: options.clone(), identity: store.identity() };
         let publisher = Publisher {
             gate: gate.clone(),
+            mirror: mirror.clone(),
             recovery: recovery.clone(),
             leadership: leadership.clone(),
             file: file.clone(),
@@ -54,7 +56,7 @@ impl GateTasks {
         let (notes, head) = (log.notes().await?, recovery.head().await?);
         // Otherwise they may claim more than the head holds, and the keeper reads them again.
         if store.entries(head.mark.position + 1, 1).await?.is_empty() {
-            gate.amend_notes(|held| *held = notes);
+            mirror.amend_notes(|held| *held = notes);
         }
         let loading = file.clone();
         let view = blocking(move || loading.options.enabled.then(|| loading.load())?).await;
@@ -63,7 +65,7 @@ impl GateTasks {
         let saved = view.as_ref().map(|view| view.mark);
         let keeper = Keeper::new(
             (gate.clone(), commands),
-            recovery.clone(),
+            (recovery.clone(), mirror.clone()),
             to_saver.clone(),
             options.max_staleness,
             (head.mark, view),
@@ -72,6 +74,7 @@ impl GateTasks {
         let rebuilder = Rebuilder {
             adopter: Adopter::new(handle.clone(), log.clone(), leadership.role(), file.clone()),
             keeper: handle,
+            mirror,
             recovery,
             options,
             requests: rebuilds,

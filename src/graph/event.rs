@@ -84,6 +84,11 @@ impl Event {
         }
     }
 
+    /// Whether it makes a mute record. Anyone can publish one, so it counts only from a private stream.
+    pub fn is_published_mute(&self) -> bool {
+        matches!(self, Self::Record { record: Record { body: Some(Body::Mute { .. }), .. }, .. })
+    }
+
     /// Checks what the types alone don't, for an event that was read as JSON.
     pub fn validate(&self) -> Result<(), String> {
         match self {

@@ -1,6 +1,6 @@
 //! Bookkeeping stored beside the graph: how far each source has been read, and what was missed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Micros, Sweep};
 
@@ -48,6 +48,13 @@ pub struct Progress {
     pub updated: Micros,
     /// The most recent gaps, oldest first.
     pub gaps: Vec<Gap>,
+}
+
+impl Progress {
+    /// How far behind the stream is, as far as what is stored shows.
+    pub fn lag(&self) -> Option<Duration> {
+        self.cursor.map(|_| self.time.age())
+    }
 }
 
 /// A stretch of a stream that was, or may have been, missed.
@@ -151,6 +158,8 @@ pub struct SourceState {
     pub name: String,
     /// Safe to show.
     pub url: String,
+    /// Whether it supplies all the mutes.
+    pub has_mutes: bool,
     pub connected: bool,
     /// Everything that it had to send this many milliseconds ago is stored, if that is known.
     pub lag_millis: Option<u64>,

@@ -11,11 +11,10 @@ use futures_util::TryStreamExt;
 use tokio::time::Instant;
 
 use crate::{
-    chaos::is_sabotaged,
     graph::{Account, Change, Did, Event, Micros, Repair, Resync, Rev, Status},
     log::Recovery,
     source::{
-        Health, Sink, coverage,
+        Health, Sink, cursors,
         repos::{Fetched, Repositories, fetch_repo},
     },
     store::{self, Entry, Mark, Row, Scans, Table, scan_pages},
@@ -37,14 +36,16 @@ pub async fn pending(store: &dyn Scans) -> store::Result<Vec<(Did, Resync)>> {
 
 /// The events that end a resync with what a fetch brought. The resync must have been stored before
 /// the fetch began, so that only what we held by then can be erased.
-pub fn outcome(did: &Did, begun: Resync, fetched: Fetched) -> Vec<Event> {
+pub fn outcome(did: &Did, begun: Resync, fetched: Fetched, has_mutes: bool) -> Vec<Event> {
     let (did, asked) = (did.clone(), begun.time);
     let Fetched::Whole(repo) = fetched else { return vec![Event::Unserved { did, asked }] };
     // Being served shows that the account is active. `asked` follows the stream's clock when that is
     // ahead of ours, and would then outrank the statuses to come.
     let account = Account::with_status(Status::Active, Some(Micros::now()), asked);
     let mut events = vec![Event::Account { did: did.clone(), account }];
-    events.extend(repo.decoded.events);
+    events.extend(
+        repo.decoded.events.into_iter().filter(|event| has_mutes || !event.is_published_mute()),
+    );
     events.push(Event::Resynced { did, resync: Resync { rev: repo.rev, ..begun } });
     events
 }
@@ -58,6 +59,7 @@ pub struct Repairer {
     /// How much of the stream must pass after a resync before its replacements count as complete.
     pub grace: Duration,
     pub repos: Option<Arc<dyn Repositories>>,
+    pub has_mutes: bool,
 }
 
 impl Repairer {
@@ -129,9 +131,7 @@ impl Repairer {
         let notes = self.sink.notes().await?;
         let to_event = |(did, resync): &(Did, Resync)| {
             let (did, resync) = (did.clone(), *resync);
-            match coverage::stream_gaps(&notes).any(|gap| gap.after >= resync.time)
-                && !is_sabotaged("sweep-across-a-gap")
-            {
+            match cursors::stream_gaps(&notes).any(|gap| gap.after >= resync.time) {
                 // Its replacements may have been in the gap.
                 true => Event::Resync { did, resync: Resync { repair: Repair::Refetch, ..resync } },
                 false => Event::Resynced { did, resync },
@@ -170,7 +170,7 @@ impl Repairer {
                     if let Fetched::Whole(repo) = &fetched {
                         repo.decoded.refused.iter().for_each(|cause| self.stream.reject(cause));
                     }
-                    self.sink.commit_all(outcome(did, begun, fetched)).await?;
+                    self.sink.commit_all(outcome(did, begun, fetched, self.has_mutes)).await?;
                 }
                 Err(error) => {
                     tracing::warn!(%did, "could not refetch a repository, so its older records stay in force: {error:#}");

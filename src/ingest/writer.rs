@@ -12,7 +12,6 @@ use super::{
     resolve::{self, Arrival, Bounds, Resolved},
 };
 use crate::{
-    chaos::is_sabotaged,
     gate::Gate,
     graph::{Change, Event, Load, Notes, Sweep},
     log::{self, Appended, Log, Recovery, Term},
@@ -165,7 +164,7 @@ impl Writer {
             // With no append to prove it, make sure that we did not read a half-applied entry.
             if changes.is_empty()
                 && self.log.finish_next(&head).await?
-                && (is_sabotaged("endless-import") || !can_pass(&mut head).await?)
+                && !can_pass(&mut head).await?
             {
                 continue;
             }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    chaos::{crash_point, is_sabotaged},
+    chaos::crash_point,
     format::binary::put_change,
     graph::{Change, Micros, Note, Notes},
     store::{Entry, Head, LogStore, Mark, Position, Result, Store, StoreError},
@@ -77,8 +77,7 @@ impl Log {
 
     /// Logs and applies changes that were resolved as of `head`.
     pub async fn append(&self, head: &mut Head, changes: Vec<Change>) -> Result<Appended> {
-        let now = if is_sabotaged("own-clock") { Micros::now() } else { self.store.now() };
-        let entry = Arc::new(Entry::after(head, now, changes));
+        let entry = Arc::new(Entry::after(head, self.store.now(), changes));
         let overtaken = |entry| Appended::Overtaken(Arc::<Entry>::unwrap_or_clone(entry).changes);
         crash_point("before-append");
         if !self.store.append(&entry).await? {
@@ -163,7 +162,7 @@ impl Log {
         }
         if mark.position >= head.mark.position {
             // A crash takes the head back and leaves the entries, which will be applied again.
-            return Ok(match !is_sabotaged("crash-as-restore") && self.holds(mark).await? {
+            return Ok(match self.holds(mark).await? {
                 true => Following::UpToDate,
                 false => Following::Lost("the log's head went back, as after a restore"),
             });

@@ -9,7 +9,6 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    chaos::is_sabotaged,
     graph::{Note, Offer, SourceState},
     store::{Lease, Result, Store},
 };
@@ -95,7 +94,7 @@ fn outranks(ours: &[SourceState], theirs: &[SourceState]) -> bool {
     let has_stream =
         |all: &[SourceState]| all.iter().any(|source| Note::is_of_stream(&source.name));
     let has_more = ours.len() > theirs.len() && unread(theirs, ours).next().is_none();
-    (has_more || has_stream(ours) && !has_stream(theirs)) && !is_sabotaged("idle-writer")
+    has_more || has_stream(ours) && !has_stream(theirs)
 }
 
 /// Those of `wanted` that are not among `read`.

@@ -4,9 +4,11 @@
 //! slot, on condition that it is free. So writers can't diverge, and the lease only saves them
 //! from competing.
 
+pub use mirror::Mirror;
 mod entries;
 mod fence;
 mod lease;
+mod mirror;
 mod recovery;
 
 pub use entries::{Appended, Following, Log, Replayed};

@@ -23,7 +23,6 @@ use super::{
     fence,
 };
 use crate::{
-    chaos::is_sabotaged,
     graph::Load,
     store::{
         Head, Mark, Nodes, Position, RecoveryRecord, Redo, Result, Store, StoreError, UNSYNCED_SPAN,
@@ -293,9 +292,7 @@ impl RecoveryTask {
                 suspicions: verdict.suspicions,
             }
         });
-        let Some(findings) =
-            checked.ok().filter(|_| (self.is_writer)() || is_sabotaged("readers-redo"))
-        else {
+        let Some(findings) = checked.ok().filter(|_| (self.is_writer)()) else {
             self.syncing = None;
             return Ok(pause);
         };
@@ -314,7 +311,7 @@ impl RecoveryTask {
         let highest = recovery.highest_head();
         let record = store.recovery_record().await?;
         let (head, notes) = tokio::try_join!(store.head(), store.notes())?;
-        let load = Load::fence(&notes).filter(|_| !is_sabotaged("no-fence")).cloned();
+        let load = Load::fence(&notes).cloned();
         // Last, so that the record and the head are not from after a restart that this misses.
         let nodes = store.nodes().await?;
         let mut is_lost = record.as_ref().is_none_or(|record| {
@@ -330,8 +327,6 @@ impl RecoveryTask {
             }
         }
         recovery.note_head(head.mark);
-        is_lost &= record.is_none() || !is_sabotaged("restart-unnoticed");
-        is_lost |= is_sabotaged("redo-on-timeout") && !recovery.verdict.borrow().is_conclusive;
         Ok(Findings { record, nodes, head, is_lost, load })
     }
 

@@ -12,11 +12,7 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{Counters, Pair, Result, reads::Reads, trace::Tracer};
-use crate::{
-    gate::Gate,
-    graph::Flags,
-    log::{Log, Recovery},
-};
+use crate::{coverage::Coverage, graph::Flags};
 
 const AUDIT_READS: usize = 16;
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(5);
@@ -30,24 +26,17 @@ pub struct Sampler {
 pub struct Auditor {
     is_wanted: Arc<AtomicBool>,
     samples: mpsc::Receiver<(String, String)>,
-    log: Log,
-    gate: Arc<Gate>,
     /// With counters of its own, so that audits don't count as lookups.
     reads: Reads,
     counters: Arc<Counters>,
 }
 
-pub fn pair(
-    recovery: Arc<Recovery>,
-    gate: Arc<Gate>,
-    counters: Arc<Counters>,
-) -> (Sampler, Auditor) {
+pub fn pair(coverage: Arc<Coverage>, counters: Arc<Counters>) -> (Sampler, Auditor) {
     let (is_wanted, (sender, samples)) = (Arc::<AtomicBool>::default(), mpsc::channel(1));
     // The gate takes no notice of takedown labels, so neither does its audit.
-    let reads =
-        Reads::new((recovery.clone(), gate.clone()), Vec::new(), AUDIT_READS, Arc::default());
+    let reads = Reads::new(coverage, Vec::new(), AUDIT_READS, Arc::default());
     let sampler = Sampler { is_wanted: is_wanted.clone(), samples: sender };
-    (sampler, Auditor { is_wanted, samples, log: recovery.log.clone(), gate, reads, counters })
+    (sampler, Auditor { is_wanted, samples, reads, counters })
 }
 
 impl Sampler {
@@ -75,7 +64,7 @@ impl Auditor {
                 tracing::error!(
                     "the store holds an edge that is not in the change log; rebuilding the gate"
                 );
-                self.gate.distrust().await;
+                self.reads.coverage.gate.distrust().await;
                 self.counters.audit_misses.fetch_add(1, Relaxed);
             }
             tokio::time::sleep(Duration::from_secs(1) / per_second).await;
@@ -95,8 +84,9 @@ impl Auditor {
             return Ok(false);
         }
         // The rows may be from an entry that the gate has yet to see, even one still being applied.
-        self.gate.reached(self.log.reach_of_rows().await?).await;
-        let Some(view) = self.gate.trusted() else { return Ok(false) };
+        let coverage = &self.reads.coverage;
+        coverage.mirror.reached(coverage.recovery.log.reach_of_rows().await?).await;
+        let Some(view) = coverage.trusted_view().await? else { return Ok(false) };
         let maybes =
             view.screen(&[pair], Flags::ALL).iter().map(|maybe| maybe.flags).collect::<Flags>();
         Ok(paths.iter().any(|path| !maybes.intersects(path.flags)))

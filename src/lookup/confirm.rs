@@ -96,10 +96,10 @@ impl<'a> Confirmation<'a> {
     ) -> Self {
         Self {
             reads,
-            memory: &reads.gate.memory,
+            memory: &reads.coverage.gate.memory,
             view,
             pairs,
-            sweeps: reads.gate.sweeps(),
+            sweeps: reads.coverage.mirror.sweeps(),
             facts: HashMap::default(),
             names: HashMap::default(),
             wanted: Wanted::default(),

@@ -45,7 +45,7 @@ pub struct LabelPage {
 impl Lookup {
     /// The labels in force on each subject that has any.
     pub async fn labels_on(&self, subjects: &[&str]) -> Result<BTreeMap<Arc<str>, Vec<Label>>> {
-        let maybes = match self.trusted_view().await? {
+        let maybes = match self.reads.coverage.trusted_view().await? {
             Some(view) => view.screen_labelled(subjects),
             None => (0..subjects.len()).collect(),
         };
@@ -74,7 +74,7 @@ impl Lookup {
             .map(|pattern| &*pattern.text)
             .collect();
         let mut on_exact = self.labels_on(&exact).await?;
-        let (view, now) = (self.trusted_view().await?, Micros::now());
+        let (view, now) = (self.reads.coverage.trusted_view().await?, Micros::now());
         let (mut labels, mut examined) = (Vec::new(), 0);
 
         for Pattern { text, is_exact } in &patterns {

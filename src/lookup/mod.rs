@@ -1,7 +1,6 @@
 //! The only read path: the gate dismisses what it can, and the store confirms the rest.
 
 mod audit;
-mod caveats;
 mod confirm;
 mod labels;
 mod listing;
@@ -20,7 +19,6 @@ use std::{
 
 pub use audit::Auditor;
 use audit::Sampler;
-pub use caveats::{Caveats, Coverage};
 use confirm::{Confirmation, Finding};
 pub use labels::LabelCursor;
 pub use listing::{ListInfo, Listing};
@@ -29,37 +27,20 @@ pub use trace::Path;
 use trace::Tracer;
 
 use crate::{
-    gate::{Gate, View},
+    coverage::Coverage,
+    error::{Error, ErrorKind},
+    gate::View,
     graph::{Did, Flags},
-    log::Recovery,
-    store::{Position, StoreError},
+    store::Position,
 };
 
 /// How long a check waits for its `minPosition`.
 const POSITION_DEADLINE: Duration = Duration::from_secs(2);
 
-const CONFIRMATION_INTERVAL: Duration = Duration::from_millis(20);
-const CONFIRMATION_LOOKS: u32 = 25;
-
 /// An actor and another account, both valid DIDs.
 pub type Pair<'a> = (&'a str, &'a str);
 
-/// No answer can be given. None of these ever stands for "not blocked".
-#[derive(Debug, thiserror::Error)]
-pub enum LookupError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("too many lookups are waiting for the store")]
-    Overloaded,
-    #[error(
-        "without the gate this would take over 100,000 reads of lists; send fewer items, or try again"
-    )]
-    TooManyReads,
-    #[error("position {0} has not been reached")]
-    Behind(Position),
-}
-
-pub type Result<T> = std::result::Result<T, LookupError>;
+pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Default)]
 pub struct Counters {
@@ -100,7 +81,6 @@ impl Answer {
 }
 
 pub struct Lookup {
-    gate: Arc<Gate>,
     reads: Reads,
     sampler: Sampler,
     pub counters: Arc<Counters>,
@@ -109,47 +89,40 @@ pub struct Lookup {
 impl Lookup {
     /// A takedown from one of the `authorities` voids a list.
     pub fn new(
-        recovery: Arc<Recovery>,
-        gate: Arc<Gate>,
+        coverage: Arc<Coverage>,
         max_store_reads: usize,
         authorities: Vec<Did>,
     ) -> (Self, Auditor) {
         let counters = Arc::<Counters>::default();
-        let (sampler, auditor) = audit::pair(recovery.clone(), gate.clone(), counters.clone());
-        (
-            Self {
-                reads: Reads::new(
-                    (recovery, gate.clone()),
-                    authorities,
-                    max_store_reads,
-                    counters.clone(),
-                ),
-                gate,
-                sampler,
-                counters,
-            },
-            auditor,
-        )
+        let (sampler, auditor) = audit::pair(coverage.clone(), counters.clone());
+        let reads = Reads::new(coverage, authorities, max_store_reads, counters.clone());
+        (Self { reads, sampler, counters }, auditor)
     }
 
-    pub async fn wait_for(&self, position: Option<Position>) -> Result<()> {
-        let Some(position) = position else { return Ok(()) };
+    /// What is read after this call is at least this fresh.
+    pub fn position(&self) -> Position {
+        self.reads.coverage.mirror.position()
+    }
+
+    pub async fn wait_for(&self, position: Position) -> Result<()> {
         let reached =
-            Box::pin(tokio::time::timeout(POSITION_DEADLINE, self.gate.reached(position))).await;
-        reached.map_err(|_| LookupError::Behind(position))
+            tokio::time::timeout(POSITION_DEADLINE, self.reads.coverage.mirror.reached(position));
+        reached.await.map_err(|_| {
+            Error::new(ErrorKind::Unavailable, format!("position {position} has not been reached"))
+        })
     }
 
-    pub async fn check(&self, pairs: &[Pair<'_>], asked: Flags) -> Result<Answer> {
+    pub(crate) async fn check(&self, pairs: &[Pair<'_>], asked: Flags) -> Result<Answer> {
         // Full mutes override scoped ones.
         let needed =
             if asked.intersects(Flags::SCOPED_MUTES) { asked | Flags::MUTES } else { asked };
         self.counters.pairs.fetch_add(pairs.len() as u64, Relaxed);
-        let (position, mut findings) = match self.trusted_view().await? {
+        let (position, mut findings) = match self.reads.coverage.trusted_view().await? {
             Some(view) => (view.position(), self.behind_the_gate(&view, pairs, needed).await?),
             None => {
                 self.counters.store_pairs.fetch_add(pairs.len() as u64, Relaxed);
                 (
-                    self.gate.position(),
+                    self.position(),
                     Box::pin(self.trace(pairs, (0..pairs.len()).collect(), needed)).await?,
                 )
             }
@@ -217,32 +190,9 @@ impl Lookup {
         Ok(paths.into_iter().filter(|path| path.void.is_none()).map(Path::into_finding).collect())
     }
 
-    /// `None` for a gate that is being built, or is off.
-    ///
-    /// A gate that has merely gone unconfirmed is waited for. Its store is slow, and to send it every
-    /// pair would crowd out the very poll that ends the wait.
-    #[inline]
-    async fn trusted_view(&self) -> Result<Option<Arc<View>>> {
-        match self.gate.trusted() {
-            None if self.gate.is_built() => Box::pin(self.await_confirmation()).await,
-            view => Ok(view),
-        }
-    }
-
-    async fn await_confirmation(&self) -> Result<Option<Arc<View>>> {
-        for _ in 0..CONFIRMATION_LOOKS {
-            self.reads.recovery.lasting_doubt().map_or(Ok(()), Err)?;
-            tokio::time::sleep(CONFIRMATION_INTERVAL).await;
-            if let view @ Some(_) = self.gate.trusted() {
-                return Ok(view);
-            }
-        }
-        Err(StoreError::Unavailable("it has not confirmed the log's head lately".into()).into())
-    }
-
     /// Every path between two accounts, void ones too. Always read from the store.
     pub async fn explain(&self, pair: Pair<'_>, asked: Flags) -> Result<(Position, Vec<Path>)> {
-        let position = self.gate.position();
+        let position = self.position();
         let tracer = Tracer { reads: &self.reads, is_explaining: true };
         Ok((position, tracer.trace(&[pair], &[(0, asked)]).await?))
     }

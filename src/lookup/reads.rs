@@ -9,11 +9,11 @@ use std::{
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
-use super::{Counters, LookupError, Result};
+use super::{Counters, Result};
 use crate::{
-    gate::Gate,
+    coverage::Coverage,
+    error::{Error, ErrorKind},
     graph::Did,
-    log::Recovery,
     store::{self, Store},
 };
 
@@ -23,8 +23,7 @@ const READS_AT_ONCE: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Reads {
-    pub recovery: Arc<Recovery>,
-    pub gate: Arc<Gate>,
+    pub coverage: Arc<Coverage>,
     /// Labelers whose takedowns void a list.
     pub(super) authorities: Vec<Did>,
     permits: Semaphore,
@@ -34,14 +33,13 @@ pub struct Reads {
 
 impl Reads {
     pub fn new(
-        (recovery, gate): (Arc<Recovery>, Arc<Gate>),
+        coverage: Arc<Coverage>,
         authorities: Vec<Did>,
         limit: usize,
         counters: Arc<Counters>,
     ) -> Self {
         Self {
-            recovery,
-            gate,
+            coverage,
             authorities,
             permits: Semaphore::new(limit),
             at_once: READS_AT_ONCE.min(limit),
@@ -71,9 +69,12 @@ impl Reads {
         let permits = self.permits.acquire_many(queries.min(self.at_once) as u32);
         let Ok(Ok(_permits)) = tokio::time::timeout(LONGEST_WAIT, permits).await else {
             self.counters.shed.fetch_add(1, Relaxed);
-            return Err(LookupError::Overloaded);
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "too many lookups are waiting for the store",
+            ));
         };
         self.counters.store_reads.fetch_add(queries as u64, Relaxed);
-        Ok(self.recovery.read(|rows| read(&**rows)).await?)
+        Ok(self.coverage.recovery.read(|rows| read(&**rows)).await?)
     }
 }

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    LookupError, Pair, Result,
+    Pair, Result,
     confirm::{Finding, Witness},
     reads::Reads,
 };
 use crate::{
+    error::{Error, ErrorKind},
     graph::{Edge, EdgeKind, Flags, Link, ListUri},
     store::StoreError,
 };
@@ -123,7 +124,7 @@ impl Tracer<'_> {
     async fn trace_lists(&self, questions: &[Question<'_>]) -> Result<Vec<Path>> {
         let subscribers =
             distinct(questions.iter().map(|question| Arc::<str>::from(question.from)));
-        let sweeps = self.reads.gate.sweeps();
+        let sweeps = self.reads.coverage.mirror.sweeps();
         let found = self
             .reads
             .each(&subscribers, |store, dids| store.subscriptions(dids, MAX_MEMBER_READS + 1))
@@ -131,7 +132,7 @@ impl Tracer<'_> {
         let mut subscriptions = BTreeMap::new();
         for (subscriber, links) in subscribers.iter().zip(found) {
             if links.len() > MAX_MEMBER_READS {
-                return Err(LookupError::TooManyReads);
+                return Err(too_many_reads());
             }
             subscriptions.insert(&**subscriber, self.reads.without_void(links, &sweeps).await?);
         }
@@ -153,7 +154,7 @@ impl Tracer<'_> {
                 }
             }
             if memberships.len() > MAX_MEMBER_READS {
-                return Err(LookupError::TooManyReads);
+                return Err(too_many_reads());
             }
         }
 
@@ -180,6 +181,11 @@ impl Tracer<'_> {
         }
         Ok(paths)
     }
+}
+
+fn too_many_reads() -> Error {
+    let cause = "without the gate this would take over 100,000 reads of lists; send fewer items, or try again";
+    Error::new(ErrorKind::Unavailable, cause)
 }
 
 pub fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {

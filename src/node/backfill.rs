@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
 use crate::{
+    coverage::whole_backfill,
     gate::{Gate, GateOptions},
     graph::Notes,
     ingest::{
@@ -16,9 +17,9 @@ use crate::{
         backfill::archive::{backfill_in_bulk, plan},
         bulk::{Loader, log_progress},
     },
-    log::Role,
+    log::{Mirror, Role},
     source::{
-        archive, coverage,
+        archive,
         xrpc::{Remote, host_of},
     },
 };
@@ -28,23 +29,26 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Archive {
     pub service: Remote,
     pub checks_disk: bool,
+    pub has_mutes: bool,
 }
 
 pub struct Backfill {
     pub archive: Archive,
     pub ingest: Ingest,
     pub gate: Arc<Gate>,
+    pub mirror: Arc<Mirror>,
+    pub bar: ProgressBar,
     pub options: GateOptions,
     pub role: watch::Receiver<Role>,
 }
 
 impl Backfill {
     fn is_covered_by(&self, notes: &Notes) -> bool {
-        coverage::backfilled_as_of(notes, Some(host_of(self.archive.service.url()))).is_some()
+        whole_backfill(notes, Some(host_of(self.archive.service.url()))).is_some()
     }
 
     fn is_needed(&self) -> bool {
-        !self.is_covered_by(&self.gate.notes())
+        !self.is_covered_by(&self.mirror.notes())
     }
 
     fn is_writer(&self) -> bool {
@@ -85,17 +89,19 @@ impl Backfill {
         drop(holding_the_stream);
         if let Some(loader) = loader {
             let (sink, bar, mut tally) =
-                (LocalSink::of(self.ingest.clone()), ProgressBar::hidden(), Tally::default());
+                (LocalSink::of(self.ingest.clone()), &self.bar, Tally::default());
+            let Archive { service, has_mutes, .. } = &self.archive;
             let gate = Some(&self.options).filter(|options| options.enabled);
             let view = tokio::select! {
-                loaded = backfill_in_bulk(&self.archive.service, (&loader, &sink), gate, &bar, &mut tally) => loaded?,
-                never = log_progress(&bar) => never,
+                loaded = backfill_in_bulk((service, *has_mutes), (&loader, &sink), gate, bar, &mut tally) => loaded?,
+                never = log_progress(bar) => never,
             };
             tracing::info!(loaded = tally.loaded, invalid = tally.refused, "the backfill is done");
             if let Some(view) = view {
                 self.gate.adopt_loaded(view).await;
             }
         }
+        self.bar.finish();
         std::future::pending().await
     }
 }

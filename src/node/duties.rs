@@ -7,14 +7,12 @@ use tokio::{sync::watch, task::JoinSet};
 
 use super::backfill::Archive;
 use crate::{
-    gate::Gate,
     ingest::{Ingest, LocalSink, resyncs::Repairer, sweeper::sweep_all},
-    log::{Log, Recovery, Role, Term},
+    log::{Log, Mirror, Recovery, Role, Term},
     source::{
         Endpoint, Health, Resume, Sink, bsync,
         repos::Repositories,
-        socket::{Consumer, Dialer},
-        xrpc,
+        socket::{Consumer, Dialer, Websockets},
     },
     store::StoreError,
 };
@@ -35,7 +33,23 @@ pub struct Sources {
     pub repos: Option<Arc<dyn Repositories>>,
     pub dialer: Arc<dyn Dialer>,
     pub labelers: Vec<Endpoint>,
-    pub bsync: Option<xrpc::Remote>,
+    pub bsync: Option<Arc<dyn bsync::MuteLog>>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            stream: None,
+            archive: None,
+            cursor: None,
+            stream_timeout: Duration::from_secs(30),
+            resync_grace: Duration::from_secs(600),
+            repos: None,
+            dialer: Arc::new(Websockets),
+            labelers: Vec::new(),
+            bsync: None,
+        }
+    }
 }
 
 /// The sources, each with its health.
@@ -43,20 +57,25 @@ pub struct Watched {
     sources: Sources,
     stream: Option<(Endpoint, Arc<Health>)>,
     labelers: Vec<(Endpoint, Arc<Health>)>,
-    bsync: Option<(xrpc::Remote, Arc<Health>)>,
+    bsync: Option<(Arc<dyn bsync::MuteLog>, Arc<Health>)>,
 }
 
 impl Watched {
     pub fn new(sources: Sources) -> Self {
         let watched = |endpoint: &Endpoint| {
-            (endpoint.clone(), Arc::new(Health::new(endpoint.to_string(), endpoint.note_name())))
+            (
+                endpoint.clone(),
+                Arc::new(Health::new(
+                    endpoint.to_string(),
+                    endpoint.note_name(),
+                    endpoint.has_mutes,
+                )),
+            )
         };
         let stream = sources.stream.as_ref().map(watched);
         let labelers = sources.labelers.iter().map(watched).collect();
-        let bsync = sources
-            .bsync
-            .as_ref()
-            .map(|service| (service.clone(), Arc::new(bsync::health(service))));
+        let bsync =
+            sources.bsync.as_ref().map(|service| (service.clone(), Arc::new(service.health())));
         Self { sources, stream, labelers, bsync }
     }
 
@@ -70,7 +89,7 @@ impl Watched {
 pub struct Duties {
     pub recovery: Arc<Recovery>,
     pub ingest: Ingest,
-    pub gate: Arc<Gate>,
+    pub mirror: Arc<Mirror>,
     pub watched: Watched,
     pub log_retention: Duration,
 }
@@ -114,6 +133,7 @@ impl Duties {
                 stream: health.clone(),
                 grace: sources.resync_grace,
                 repos: sources.repos.clone(),
+                has_mutes: endpoint.has_mutes,
             };
             tasks.spawn(repairer.run());
             tasks.spawn(consume(endpoint, health, sources.cursor));
@@ -122,10 +142,10 @@ impl Duties {
             tasks.spawn(consume(endpoint, health, Some(0)));
         }
         if let Some((service, health)) = bsync.clone() {
-            tasks.spawn(bsync::follow(service, sink.clone(), health));
+            tasks.spawn(bsync::follow(service, sink_of(true), health));
         }
         tasks.spawn(trim_log(self.recovery.clone(), self.log_retention));
-        tasks.spawn(sweep(self.recovery.clone(), sink.clone(), self.gate.clone()));
+        tasks.spawn(sweep(self.recovery.clone(), sink.clone(), self.mirror.clone()));
         tasks.spawn(tidy(self.recovery.log.clone()));
         tasks.spawn(finish_stray_entries(sink.clone()));
         tasks.join_next().await.expect("some tasks were spawned")??;
@@ -142,10 +162,10 @@ async fn trim_log(recovery: Arc<Recovery>, retention: Duration) -> Result<()> {
     }
 }
 
-async fn sweep(recovery: Arc<Recovery>, sink: Arc<dyn Sink>, gate: Arc<Gate>) -> Result<()> {
+async fn sweep(recovery: Arc<Recovery>, sink: Arc<dyn Sink>, mirror: Arc<Mirror>) -> Result<()> {
     loop {
         tokio::time::sleep(TIDY_INTERVAL).await;
-        if let Err(error) = sweep_all(&recovery, &*sink, &gate.sweeps()).await {
+        if let Err(error) = sweep_all(&recovery, &*sink, &mirror.sweeps()).await {
             tracing::warn!("could not remove void rows; trying again: {error:#}");
         }
     }

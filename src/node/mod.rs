@@ -2,25 +2,28 @@
 
 mod backfill;
 mod duties;
+mod settings;
 mod tasks;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use indicatif::ProgressBar;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{backfill::Archive, duties::Sources};
+pub use self::{backfill::Archive, duties::Sources, settings::SourceSettings};
 use self::{
     backfill::Backfill,
     duties::{Duties, Watched},
     tasks::Tasks,
 };
 use crate::{
-    gate::{Gate, GateOptions, GateTasks},
+    coverage::{Coverage, Setup},
+    gate::{GateOptions, GateTasks},
     graph::Did,
-    ingest::Ingest,
-    log::{Leadership, Recovery},
-    lookup::{Coverage, Lookup},
+    ingest::{Ingest, bulk::in_words},
+    log::{Leadership, Mirror, Recovery},
+    lookup::{Counters, Lookup},
     sieve::Sieve,
     store::Store,
 };
@@ -42,17 +45,35 @@ pub struct NodeOptions {
     pub log_retention: Duration,
     /// Labelers whose takedowns void a list.
     pub authorities: Vec<Did>,
+    /// The flags by which a command reaches the store.
+    pub target: String,
+}
+
+impl NodeOptions {
+    /// What `serve` has without flags.
+    pub fn usual(data_dir: std::path::PathBuf) -> Self {
+        Self {
+            address: String::new(),
+            gate: GateOptions::usual(data_dir),
+            sources: Sources::default(),
+            max_lag: Duration::from_secs(300),
+            is_strict: true,
+            max_store_reads: 512,
+            audits_per_second: 20,
+            log_retention: Duration::from_secs(86_400),
+            authorities: Vec::new(),
+            target: String::new(),
+        }
+    }
 }
 
 /// Dropping it ends its tasks wherever they are.
 pub struct Node {
-    pub gate: Arc<Gate>,
-    pub lookup: Arc<Lookup>,
+    pub sieve: Sieve,
+    pub coverage: Arc<Coverage>,
+    pub counters: Arc<Counters>,
     pub ingest: Ingest,
-    pub recovery: Arc<Recovery>,
     pub leadership: Arc<Leadership>,
-    coverage: Arc<Coverage>,
-    is_strict: bool,
     /// Stopped first, so that requests under way still find everything else running.
     pub(crate) front: Tasks,
     pub(crate) back: Tasks,
@@ -61,7 +82,7 @@ pub struct Node {
 impl Node {
     pub async fn start(store: Arc<dyn Store>, mut options: NodeOptions) -> Result<Self> {
         let archive = options.sources.archive.take();
-        let stream_host = options.sources.stream.as_ref().map(|stream| stream.host().into());
+        let (stream, mirror) = (options.sources.stream.clone(), Arc::<Mirror>::default());
         let watched = Watched::new(options.sources);
         let (sources, reported) = (watched.healths(), watched.healths());
         let states = move || reported.iter().map(|health| health.state()).collect();
@@ -70,37 +91,42 @@ impl Node {
         let (recovery, mut recovery_task) =
             Recovery::new(store.clone(), move || role.borrow().term().is_some());
         let (gate, retention) = (options.gate.clone(), options.log_retention);
-        let opening = GateTasks::open(recovery.clone(), leadership.clone(), gate, retention);
+        let opening =
+            GateTasks::open(recovery.clone(), mirror.clone(), leadership.clone(), gate, retention);
         let (opened, checked) = tokio::join!(opening, async {
             leadership.claim().await;
             recovery_task.settle(FIRST_MENDING).await
         });
         let ((gate, gate_tasks), ()) = (opened?, checked?);
         let (ingest, writer) = Ingest::new(recovery.clone(), Some(gate.clone()));
-        let (lookup, auditor) = Lookup::new(
-            recovery.clone(),
-            gate.clone(),
-            options.max_store_reads,
-            options.authorities,
-        );
-        let coverage = Arc::new(Coverage::new(
-            gate.clone(),
-            leadership.role(),
-            sources,
-            stream_host,
-            options.max_lag,
-        ));
+        let bar = ProgressBar::hidden().with_message("starting");
+        let own_load = archive.is_some().then(|| bar.clone());
+        let setup = Setup {
+            stream,
+            max_lag: options.max_lag,
+            is_strict: options.is_strict,
+            target: options.target,
+            own_load: Box::new(move || {
+                own_load.as_ref().filter(|bar| !bar.is_finished()).map(in_words)
+            }),
+        };
+        let parts = (gate.clone(), mirror.clone(), recovery.clone());
+        let coverage = Arc::new(Coverage::new(parts, leadership.role(), sources, setup));
+        let (lookup, auditor) =
+            Lookup::new(coverage.clone(), options.max_store_reads, options.authorities);
         let backfill = archive.map(|archive| Backfill {
             archive,
             ingest: ingest.clone(),
             gate: gate.clone(),
+            mirror: mirror.clone(),
+            bar,
             options: options.gate,
             role: leadership.role(),
         });
         let duties = Duties {
             recovery: recovery.clone(),
             ingest: ingest.clone(),
-            gate: gate.clone(),
+            mirror,
             watched,
             log_retention: options.log_retention,
         };
@@ -111,8 +137,6 @@ impl Node {
         back.spawn("recovery", async { Ok(recovery_task.run().await?) });
         let competing = leadership.clone();
         back.spawn("the lease", async move { competing.run().await });
-        let watching = coverage.clone();
-        back.spawn("watching the lag", async move { watching.run().await });
         back.spawn("the audit", async move { auditor.run(options.audits_per_second).await });
         let (may_stream, role) = (CancellationToken::new(), leadership.role());
         let holding_the_stream = may_stream.clone().drop_guard();
@@ -125,26 +149,9 @@ impl Node {
             may_stream.cancelled().await;
             duties.run(role).await
         });
-        let lookup = Arc::new(lookup);
-        Ok(Self {
-            gate,
-            lookup,
-            ingest,
-            recovery,
-            leadership,
-            coverage,
-            is_strict: options.is_strict,
-            front,
-            back,
-        })
-    }
-
-    /// A sieve that leaves the node's tasks to the node.
-    pub fn sieve(&self) -> Sieve {
-        let Self { lookup, gate, recovery, coverage, is_strict, .. } = self;
-        let (lookup, gate, recovery, coverage) =
-            (lookup.clone(), gate.clone(), recovery.clone(), coverage.clone());
-        Sieve { lookup, gate, recovery, coverage, is_strict: *is_strict, running: None }
+        let counters = lookup.counters.clone();
+        let sieve = Sieve::new(lookup, coverage.clone());
+        Ok(Self { sieve, coverage, counters, ingest, leadership, front, back })
     }
 
     /// Runs until `signal` or a failure, and then shuts down in order.
@@ -155,7 +162,10 @@ impl Node {
             () = signal => Ok(()),
         };
         tracing::info!("shutting down");
-        let log = self.recovery.log.clone();
+        if let Err(error) = &outcome {
+            self.coverage.stop(format!("{error:#}"));
+        }
+        let log = self.coverage.recovery.log.clone();
         outcome.and(self.stop().await)?;
         Ok(log.store().close().await?)
     }
@@ -172,7 +182,9 @@ impl Node {
 
     /// Shuts down in order, and hands the lease over.
     pub async fn stop(self) -> Result<()> {
-        let stopped = self.front.finish().await.and(self.back.finish().await);
+        let stopped = self.front.finish().await;
+        self.coverage.stop("it has been closed".into());
+        let stopped = stopped.and(self.back.finish().await);
         self.leadership.resign().await;
         stopped
     }

@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 
 use super::listener::Listener;
 use crate::{
+    coverage::Coverage,
     insight::{
         counts::Counts,
         history::{History, HistoryOptions},
@@ -52,14 +53,18 @@ impl Service {
             options.node.address = url.clone();
         }
         let (data_dir, has_labels) = (options.node.gate.data_dir.clone(), options.node.gate.labels);
+        if url.starts_with("http") {
+            options.node.target = format!("--server {url}");
+        }
         let seed = store.identity().hash_seed;
         let mut node = Node::start(store, options.node).await?;
+        let Coverage { recovery, mirror, .. } = &*node.coverage;
         let opening =
-            options.history.map(|history| History::open(node.recovery.clone(), &data_dir, history));
+            options.history.map(|history| History::open(recovery.clone(), &data_dir, history));
         let (history, archivist) = OptionFuture::from(opening).await.transpose()?.unzip();
-        let sieve = Arc::new(node.sieve());
+        let sieve = node.sieve.clone();
         let (counts, counter) =
-            options.counts.then(|| Counts::new(node.recovery.clone(), &data_dir)).unzip();
+            options.counts.then(|| Counts::new(recovery.clone(), &data_dir)).unzip();
         let dataplane = options
             .dataplane
             .map(|(listener, options)| (listener, DataPlane::new(sieve.clone(), options)));
@@ -67,6 +72,8 @@ impl Service {
             access: options.access,
             limits: options.limits,
             sieve,
+            coverage: node.coverage.clone(),
+            counters: node.counters.clone(),
             ingest: node.ingest.clone(),
             counts,
             history,
@@ -74,21 +81,20 @@ impl Service {
             resolver: options.resolver,
             dataplane: dataplane.as_ref().map(|(_, plane)| plane.outcomes.clone()),
             has_labels,
-            role: node.leadership.role(),
             latencies: Latencies::default(),
             peers: Default::default(),
             document: Default::default(),
         });
 
-        let Node { front, back, gate, recovery, .. } = &mut node;
+        let (front, back) = (&mut node.front, &mut node.back);
         if let Some(counter) = counter {
-            front.spawn_graceful("counting", counter.run(gate.positions(), front.stop.clone()));
+            front.spawn_graceful("counting", counter.run(mirror.positions(), front.stop.clone()));
         }
         if let Some(archivist) = archivist {
-            back.spawn_graceful("history", archivist.run(gate.positions(), back.stop.clone()));
+            back.spawn_graceful("history", archivist.run(mirror.positions(), back.stop.clone()));
         }
         if let Some(search) = api.search.clone() {
-            back.spawn("the list search", search.run(recovery.clone(), gate.positions()));
+            back.spawn("the list search", search.run(recovery.clone(), mirror.positions()));
         }
         if let Some((listener, plane)) = dataplane {
             tracing::info!("the data plane is at http://{}", listener.local_addr()?);

@@ -6,13 +6,15 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use async_trait::async_trait;
 use backon::Retryable;
+use bytes::Bytes;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Health, Sink, coverage,
+    Health, Sink, cursors,
     wire::Decoded,
     xrpc::{self, Remote},
 };
@@ -42,19 +44,35 @@ struct MuteOperation {
     only_quoteposts: bool,
 }
 
-pub fn health(service: &Remote) -> Health {
-    let host = xrpc::host_of(service.url());
-    Health::new(format!("{}://{host}", service.url().scheme()), format!("bsync:{host}"))
+/// Serves the log of mutes: a real bsync, or a simulation's.
+#[async_trait]
+pub trait MuteLog: Send + Sync {
+    fn health(&self) -> Health;
+    /// The reply to `ScanMuteOperations`.
+    async fn scan(&self, request: Value) -> Result<Bytes>;
+}
+
+#[async_trait]
+impl MuteLog for Remote {
+    fn health(&self) -> Health {
+        let host = xrpc::host_of(self.url());
+        Health::new(format!("{}://{host}", self.url().scheme()), format!("bsync:{host}"), true)
+    }
+
+    async fn scan(&self, body: Value) -> Result<Bytes> {
+        let request = self.request(Method::POST, "/bsync.Service/ScanMuteOperations");
+        xrpc::body(xrpc::send_once(request.json(&body)).await?).await
+    }
 }
 
 /// Returns only if the sink gives up.
-pub async fn follow(service: Remote, sink: Arc<dyn Sink>, health: Arc<Health>) -> Result<()> {
-    let mut cursor = coverage::progress(&sink.notes().await?, &health.note_name)
+pub async fn follow(log: Arc<dyn MuteLog>, sink: Arc<dyn Sink>, health: Arc<Health>) -> Result<()> {
+    let mut cursor = cursors::progress(&sink.notes().await?, &health.note_name)
         .and_then(|progress| progress.cursor);
     // Even an empty log supplies mutes: it says that there are none.
     let mut has_answered = cursor.is_some();
     loop {
-        let scanning = (|| scan(&service, cursor)).retry(backoff::up_to(Duration::from_secs(15)));
+        let scanning = (|| scan(&*log, cursor)).retry(backoff::up_to(Duration::from_secs(15)));
         let (Decoded { mut events, refused, .. }, next) = scanning
             .notify(|error, _| {
                 health.set_disconnected(Some(&format!("{error:#}")));
@@ -65,6 +83,7 @@ pub async fn follow(service: Remote, sink: Arc<dyn Sink>, health: Arc<Health>) -
             })
             .await?;
         health.set_connected();
+        health.advance(Duration::ZERO, Some(Micros::now()));
         if next <= cursor && has_answered {
             tokio::time::sleep(PAUSE_WHEN_EMPTY).await;
             continue;
@@ -80,11 +99,9 @@ pub async fn follow(service: Remote, sink: Arc<dyn Sink>, health: Arc<Health>) -
     }
 }
 
-async fn scan(service: &Remote, cursor: Option<u64>) -> Result<(Decoded, Option<u64>)> {
+async fn scan(log: &dyn MuteLog, cursor: Option<u64>) -> Result<(Decoded, Option<u64>)> {
     let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
-    let request = service.request(Method::POST, "/bsync.Service/ScanMuteOperations");
-    let reply = xrpc::send_once(request.json(&json!({"cursor": cursor, "limit": 1000}))).await?;
-    decode(&xrpc::body(reply).await?)
+    decode(&log.scan(json!({"cursor": cursor, "limit": 1000})).await?)
 }
 
 /// The events of one reply, and the cursor after them.

@@ -55,6 +55,10 @@ pub struct Endpoint {
     /// Whether to fetch each account that becomes active. Jetstream sends none of the older records
     /// of one that moved, or that was taken down when it crawled.
     pub refetches_on_return: bool,
+    /// Whether its host may have nothing to send, so that silence after a replay is not lag.
+    pub is_quiet: bool,
+    /// Whether it is private, and its mute records are all the mutes. Otherwise anyone can publish one.
+    pub has_mutes: bool,
 }
 
 impl FromStr for Endpoint {
@@ -99,7 +103,15 @@ impl fmt::Display for Endpoint {
 
 impl Endpoint {
     fn new(protocol: Protocol, url: Url) -> Self {
-        Self { protocol, url, foreign_labelers: Vec::new(), refetches_on_return: false }
+        let is_quiet = matches!(protocol, Protocol::Tap | Protocol::Labels);
+        Self {
+            protocol,
+            url,
+            foreign_labelers: Vec::new(),
+            refetches_on_return: false,
+            is_quiet,
+            has_mutes: false,
+        }
     }
 
     /// The same socket, with its messages compressed by this dictionary.
@@ -130,6 +142,12 @@ impl Endpoint {
         url.set_path(self.url.path().trim_end_matches('/').trim_end_matches(self.protocol.path()));
         url.set_query(None);
         url
+    }
+
+    /// Likewise, without credentials.
+    pub fn shown_service(&self) -> String {
+        let url = self.service();
+        format!("{}://{}{}", url.scheme(), self.host(), url.path().trim_end_matches('/'))
     }
 
     pub fn host(&self) -> &str {

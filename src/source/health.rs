@@ -20,6 +20,7 @@ pub struct Health {
     /// Safe to show.
     pub url: String,
     pub note_name: String,
+    has_mutes: bool,
     pub events: AtomicU64,
     pub rejected: AtomicU64,
     pub unknown_statuses: AtomicU64,
@@ -45,8 +46,8 @@ impl State {
 }
 
 impl Health {
-    pub fn new(url: String, note_name: String) -> Self {
-        Self { url, note_name, ..Self::default() }
+    pub fn new(url: String, note_name: String, has_mutes: bool) -> Self {
+        Self { url, note_name, has_mutes, ..Self::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -58,6 +59,7 @@ impl Health {
         SourceState {
             name: self.note_name.clone(),
             url: self.url.clone(),
+            has_mutes: self.has_mutes,
             connected: state.connected,
             lag_millis: state.lag().map(|lag| lag.as_millis() as u64),
             last_error: state.last_error.clone(),

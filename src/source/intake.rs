@@ -8,10 +8,7 @@ use super::{
     chains::Chains,
     wire::{self, Decoded, Envelope},
 };
-use crate::{
-    chaos::is_sabotaged,
-    graph::{Account, Did, Event, Micros, Repair, Resync, Rev, Status},
-};
+use crate::graph::{Account, Did, Event, Micros, Repair, Resync, Rev, Status};
 
 const STATUSES_REMEMBERED: usize = 100_000;
 
@@ -65,10 +62,7 @@ impl Intake {
         if endpoint.protocol == Protocol::Firehose {
             envelope.time = envelope.time.map(|claimed| self.date(claimed, &mut events));
         }
-        let broken = envelope
-            .commit
-            .as_ref()
-            .filter(|commit| self.chains.is_broken_by(commit) && !is_sabotaged("chains-unchecked"));
+        let broken = envelope.commit.as_ref().filter(|commit| self.chains.is_broken_by(commit));
         let mut refetch = broken.map(|commit| (commit.did.clone(), commit.rev));
         events.retain(|event| match event {
             Event::Label(label) if endpoint.foreign_labelers.contains(&label.src) => {
@@ -84,7 +78,7 @@ impl Intake {
                 }
                 true
             }
-            _ => true,
+            _ => endpoint.has_mutes || !event.is_published_mute(),
         });
         if let Some((did, rev)) = refetch {
             let time = envelope.time.unwrap_or_else(Micros::now);

@@ -4,7 +4,7 @@ pub mod archive;
 pub mod bsync;
 mod chains;
 pub mod compressed;
-pub mod coverage;
+pub mod cursors;
 mod endpoint;
 pub mod file;
 pub mod handles;
@@ -20,7 +20,7 @@ pub mod xrpc;
 use async_trait::async_trait;
 pub use endpoint::{Endpoint, Protocol};
 pub use health::Health;
-pub use resume::{GAP_REMEDY, Resume};
+pub use resume::Resume;
 
 use crate::graph::{Event, Micros, Notes, Repair};
 

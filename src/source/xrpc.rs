@@ -23,6 +23,11 @@ pub fn host_of(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 
+pub fn http_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.context("expected http://… or https://…")
+}
+
 /// Any reply but a success.
 #[derive(Debug, thiserror::Error)]
 #[error("{status}: {body:.300}")]

@@ -2,6 +2,7 @@
 
 mod embedded;
 mod entry;
+mod location;
 mod retry;
 mod scan;
 mod scylla;
@@ -11,10 +12,11 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 pub use embedded::Embedded;
 pub use entry::{Entry, Head, Mark, Position};
+pub use location::Location;
 pub use retry::{Patience, retry};
 pub use scan::{Page, Row, ScanCursor, Table, is_empty, scan_pages, scan_table};
 
-pub use self::scylla::{Scylla, ScyllaOptions, ScyllaUrl, Tls, migrate};
+pub use self::scylla::{Scylla, ScyllaOptions, Tls, migrate};
 use crate::{
     format::bytes::Malformed,
     graph::{

@@ -1,4 +1,4 @@
-//! An answer that may be incomplete says so, and under `--strict` is not given.
+//! An answer that may be incomplete is refused, or if that is allowed, says so.
 
 use axum::Json;
 
@@ -93,27 +93,64 @@ async fn behind_ends_with_the_event_that_catches_up() {
     }
 }
 
+const READS: [&str; 12] = [
+    BLOCKED,
+    "/v1/muted?subject=did:web:b&by=did:web:a",
+    "/v1/explain?actor=did:web:a&other=did:web:b",
+    "/xrpc/app.bsky.graph.getRelationships?actor=did:web:a&others=did:web:b",
+    "/v1/blocks?subject=did:web:a",
+    "/v1/mutes?actor=did:web:a",
+    "/v1/counts?did=did:web:a",
+    "/v1/lists?member=did:web:a",
+    "/v1/lists?q=spam",
+    "/v1/lists/members?list=at://did:web:a/app.bsky.graph.list/l",
+    "/v1/history?actor=did:web:a",
+    "/v1/history/summary?actor=did:web:a",
+];
+
 #[tokio::test]
-async fn strict_gives_503_until_it_knows() {
+async fn by_default_every_read_is_refused_until_the_command_that_it_names_is_run() {
     let site = Site::embedded().await;
-    let instance = Instance::spawn(site.command("serve", &["--strict"])).await;
-    let relationships = "/xrpc/app.bsky.graph.getRelationships?actor=did:web:a&others=did:web:b";
-    let paths = [BLOCKED, "/readyz", "/v1/explain?actor=did:web:a&other=did:web:b", relationships];
-    for path in paths {
-        eventually(async || {
-            let (status, reply) = instance.call(Method::GET, path, None).await;
-            assert_eq!(status, 503);
-            reply["message"].to_string().contains("noBackfill").then_some(())
-        })
-        .await;
-    }
-    command(&instance, &["backfill", "--declare-complete"]).await;
-    for path in paths {
-        instance.get(path).await;
-    }
-    assert_eq!(instance.call(Method::POST, "/v1/check", Some(page("mutes"))).await.0, 503);
+    let instance = site.serve_by_default(&["--counts", "--list-search", "--history", "1d"]).await;
+    let status =
+        instance.until(|status| status["notReady"].to_string().contains("noBackfill")).await;
     instance.mute(Method::PUT, "x", "y").await;
-    assert_eq!(instance.check(page("mutes")).await.get("caveats"), None);
+    let feed = json!({"viewer": did("a"), "items": []});
+    let posts = [("/v1/check?", page("blocks")), ("/v1/feed?", feed)]
+        .map(|(path, body)| (Method::POST, path, Some(body)));
+    let reads =
+        Vec::from_iter(READS.map(|path| (Method::GET, path, None)).into_iter().chain(posts));
+    for (method, path, body) in reads.clone() {
+        let with = async |terms| {
+            instance.call(method.clone(), &format!("{path}{terms}"), body.clone()).await
+        };
+        for terms in ["", "&allow=behind,gap"] {
+            let (code, refusal) = with(terms).await;
+            assert_eq!((code, &refusal["message"]), (503, &status["notReady"]), "{path}");
+        }
+        let (code, reply) = with("&allow=gap,noBackfill").await;
+        assert_eq!((code, &reply["caveats"]), (200, &json!(["noBackfill"])), "{path}");
+        assert_eq!(with("&allow=nobackfil").await.0, 400, "{path}");
+    }
+    let allowing = json!({"actor": did("a"), "others": [], "allow": ["noBackfill"]});
+    assert_eq!(instance.check(allowing).await["caveats"], json!(["noBackfill"]));
+    assert_eq!(instance.call(Method::GET, "/readyz", None).await.0, 503);
+    let mut blockers = blocksieve();
+    blockers.args(["blockers", "did:web:a", "--server", &instance.url]);
+    assert!(matches!(run(blockers).await, (false, output) if output.contains("noBackfill")));
+    let output = command(&instance, &["blockers", "did:web:a", "--allow", "noBackfill"]).await;
+    assert!(output.contains("never loaded whole"), "{output}");
+
+    let remedy =
+        status["notReady"].as_str().unwrap().split('`').find(|part| part.contains("--declare"));
+    let mut mending = blocksieve();
+    mending.args(remedy.unwrap().split(' ').skip(1));
+    assert!(run(mending).await.0);
+    for (method, path, body) in reads {
+        assert_eq!(instance.ok(method, path, body).await.get("caveats"), None);
+    }
+    instance.get("/readyz").await;
+    assert_eq!(instance.status().await["coverage"]["establishedBy"], "declared");
 }
 
 #[tokio::test]

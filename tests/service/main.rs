@@ -25,6 +25,7 @@ mod import_cases;
 mod import_export;
 mod labels;
 mod large_accounts;
+mod library;
 mod list_routes;
 mod listings;
 mod lists;

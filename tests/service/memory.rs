@@ -1,13 +1,8 @@
 //! What the store confirmed is remembered until the log touches it.
 
-use blocksieve::{Flags, Sieve};
-
 use crate::support::*;
 
-on_both_stores!(
-    a_page_that_is_asked_again_reads_nothing_until_it_changes,
-    a_sieve_follows_a_stream
-);
+on_both_stores!(a_page_that_is_asked_again_reads_nothing_until_it_changes);
 
 async fn a_page_that_is_asked_again_reads_nothing_until_it_changes(site: Site) {
     let (scene, trolls) = (Scene::new(&site, V1, &["--audit-rate", "0"]).await, list_uri("o", "l"));
@@ -46,19 +41,4 @@ async fn a_page_that_is_asked_again_reads_nothing_until_it_changes(site: Site) {
         assert_eq!(page().await.0, expected);
         assert_eq!(page().await, (expected.into(), false));
     }
-}
-
-async fn a_sieve_follows_a_stream(site: Site) {
-    let stream = Replay::new(V1).await;
-    let sieve =
-        Sieve::open([&site.flags()[..], &stream.flags(), &["--store-timeout", "20s"]].concat())
-            .await
-            .unwrap();
-    sieve.ready().await;
-    stream.extend([block("b", "a", "r", 1)]);
-    let page = ["did:web:c", "at://did:web:b/app.bsky.feed.post/1"];
-    let answer = async || sieve.check("did:web:a", &page, Flags::BLOCKS).await.unwrap().matches;
-    assert_eq!(eventually(async || answer().await.pop()).await, (1, Flags::BLOCKED_BY));
-    sieve.close().await.unwrap();
-    assert_eq!(site.serve(&[]).await.flags("a", "b").await, "blockedBy");
 }

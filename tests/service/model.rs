@@ -258,7 +258,7 @@ async fn try_case(
         batch.extend(mutes.by_ref().take(random.usize(..4)));
         service.api.ingest.submit(Arc::new(batch), None).await.unwrap();
         match random.u8(..16) {
-            0 => service.node.gate.rebuild().await.unwrap(),
+            0 => service.node.coverage.gate.rebuild().await.unwrap(),
             restart @ (1 | 2) => {
                 drop(service.api);
                 service.node.run_until(async {}).await.unwrap();
@@ -271,13 +271,16 @@ async fn try_case(
         }
     }
 
-    eventually(async || service.node.gate.is_ready().then_some(())).await;
+    eventually(async || service.node.coverage.is_warm().then_some(())).await;
     let (model, dids) =
         (Model::of(case), (0..ACCOUNTS).map(|number| names.account(number)).collect::<Vec<_>>());
     let numbers: Vec<_> = (0..ACCOUNTS).flat_map(|a| (0..ACCOUNTS).map(move |b| (a, b))).collect();
     let pairs: Vec<_> = numbers.iter().map(|&(a, b)| (&*dids[a], &*dids[b])).collect();
     let mut ours = vec![Vec::new(); pairs.len()];
-    for (index, flags) in service.node.lookup.check(&pairs, Flags::ALL).await.unwrap().matches {
+    let ask = blocksieve::Ask::from(Flags::ALL).allow(blocksieve::Caveats::all());
+    for (index, flags) in
+        service.node.sieve.enter(ask).await.unwrap().check(&pairs).await.unwrap().matches
+    {
         ours[index] = flags.names().collect();
     }
     let expected: Vec<_> = numbers.iter().map(|&(a, b)| model.flags(a, b)).collect();

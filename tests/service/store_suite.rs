@@ -19,10 +19,8 @@ on_both_stores!(
 
 pub async fn open(site: &Site) -> Arc<dyn Store> {
     let Some(url) = &site.store else { return Arc::new(Embedded::open(site.path()).unwrap()) };
-    let options = ScyllaOptions {
-        timeout: Duration::from_secs(20),
-        ..ScyllaOptions::new(url.parse().unwrap())
-    };
+    let mut options = ScyllaOptions::new(url).unwrap();
+    options.timeout = Duration::from_secs(20);
     Arc::new(Scylla::connect(&options).await.unwrap())
 }
 

@@ -244,7 +244,16 @@ impl Site {
         let mut command = blocksieve();
         // Tests share two cores with the CQL server, which makes it slower than any real one.
         command.env("BLOCKSIEVE_STORE_TIMEOUT", "20s").arg(name).args(self.flags()).args(flags);
+        // Most tests are about what is held, and load only a few records.
+        command.env("BLOCKSIEVE_STRICT", "false");
         command
+    }
+
+    /// With no safety flag but these, and not waiting until it is ready.
+    pub async fn serve_by_default(&self, flags: &[&str]) -> Instance {
+        let mut command = self.command("serve", flags);
+        command.env_remove("BLOCKSIEVE_STRICT");
+        Instance::spawn(command).await
     }
 
     pub async fn serve(&self, flags: &[&str]) -> Instance {

@@ -39,7 +39,7 @@ pub fn plan(service: &Remote, length: u64, data_dir: PathBuf) -> Plan {
 
 /// Reads the archive by the bulk path. Returns the gate of a store that it has filled.
 pub async fn backfill_in_bulk(
-    service: &Remote,
+    archive: (&Remote, bool),
     (loader, target): (&Loader, &dyn Sink),
     gate: Option<&GateOptions>,
     bar: &ProgressBar,
@@ -49,15 +49,15 @@ pub async fn backfill_in_bulk(
         if loader.has_read_all() {
             Ok(())
         } else {
-            backfill(service, loader.sink(), bar, tally).await
+            backfill(archive, loader.sink(), bar, tally).await
         }
     };
     loader.run(reading, target, gate, bar).await
 }
 
-/// Reads the archive into `sink`, from its bookmark on.
+/// Reads the archive into `sink`, from its bookmark on. Its mute records are kept only if it `has_mutes`.
 pub async fn backfill(
-    service: &Remote,
+    (service, has_mutes): (&Remote, bool),
     sink: &dyn Sink,
     bar: &ProgressBar,
     tally: &mut Tally,
@@ -69,6 +69,7 @@ pub async fn backfill(
         let mut reached = (after.seq, Micros::default());
         while let Some(Piece { decoded, place, time, tip }) = received.recv().await {
             let (Decoded { mut events, refused, .. }, seq) = (decoded, place.seq);
+            events.retain(|event| has_mutes || !event.is_published_mute());
             refused.into_iter().for_each(|cause| tally.refuse(cause));
             let is_crawl = |event: &&Event| matches!(event, Event::Resync { resync, .. } if resync.repair == Repair::Crawl);
             let count = (events.len() - events.iter().filter(is_crawl).count()) as u64;

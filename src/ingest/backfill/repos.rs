@@ -21,7 +21,7 @@ const REPOS_AT_ONCE: usize = 32;
 
 /// Loads `named`, or with none of those every repository that the host lists.
 pub async fn backfill(
-    service: &Remote,
+    (service, has_mutes): (&Remote, bool),
     named: Vec<Did>,
     sink: &dyn Sink,
     bar: &ProgressBar,
@@ -68,7 +68,7 @@ pub async fn backfill(
                 }
             }
             let mut events =
-                fetched.map(|fetched| outcome(did, begun, fetched)).unwrap_or_default();
+                fetched.map(|fetched| outcome(did, begun, fetched, has_mutes)).unwrap_or_default();
             // The bookmark stops at the first failure, so that the next run tries that account again.
             events.extend((failures == 0).then(|| bookmark.at(did)));
             sink.commit_all(events).await?;

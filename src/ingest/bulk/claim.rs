@@ -13,7 +13,7 @@ use super::{Plan, Share, progress};
 use crate::{
     graph::{Load, Notes, Shard, Stage},
     log::Fence,
-    source::coverage,
+    source::cursors,
     store::{Mark, Patience, Store, StoreError, is_empty, retry},
 };
 
@@ -149,7 +149,7 @@ impl Claim {
         let is_alone = &Mutex::new(false);
         let finished = self.amend(|load| {
             // The stream must go on from where the shard that read the least stopped.
-            let reach = |notes| coverage::archive_reached(notes).map(|(_, seq, _)| seq);
+            let reach = |notes| cursors::archive_reached(notes).map(|(_, seq, _)| seq);
             let is_earliest = reach(notes) < reach(&load.notes);
             let (weaker, stronger) =
                 if is_earliest { (&load.notes, notes) } else { (notes, &load.notes) };

@@ -12,7 +12,7 @@ use super::{
     spool::{Accounts, Spool},
 };
 use crate::{
-    chaos::{blocking, crash_point, is_sabotaged},
+    chaos::{blocking, crash_point},
     gate::{Found, GateOptions, Hasher, Scanned, View},
     graph::{Change, Notes},
     ingest::resolve,
@@ -126,7 +126,7 @@ async fn pass(
         blocking(move || gate.map(|(found, options)| found.assemble(&options, false)).transpose());
     let (scanned, finished) = tokio::join!(assembling, filling.finish());
     finished?;
-    if let Some(synced) = synced.filter(|_| !is_sabotaged("unsynced-load")) {
+    if let Some(synced) = synced {
         tracing::info!(
             "the rows are written; waiting {UNSYNCED_SPAN:?} for the servers to sync them"
         );

@@ -12,7 +12,7 @@ use std::{path::PathBuf, str::FromStr};
 use anyhow::{Result, ensure};
 use claim::Claim;
 use indicatif::{HumanBytes, ProgressBar};
-pub use progress::log_progress;
+pub use progress::{in_words, log_progress};
 use spool::Spool;
 
 use super::Ingest;

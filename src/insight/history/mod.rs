@@ -26,6 +26,7 @@ use crate::{
     chaos::blocking,
     graph::Micros,
     log::{Recovery, Replayed},
+    sieve::Reading,
     store::{self, Entry, Head, Mark, Position, Table, scan_table},
 };
 
@@ -116,14 +117,15 @@ impl History {
         self.shelf.borrow().segments.iter().map(|segment| segment.path().into()).collect()
     }
 
-    /// Runs a query once history has reached `position`, so that a deletion is hidden at once.
+    /// Runs a query once history has reached the reader's position, so that a deletion is hidden at once.
     /// `None` if history is too far behind or too busy.
     pub async fn query<T: Send + 'static>(
         &self,
-        position: Position,
+        reading: &Reading<'_>,
         filter: Filter,
         run: impl FnOnce(Cascade) -> T + Send + 'static,
     ) -> Option<T> {
+        let position = reading.position();
         let waiting = async {
             let permit = self.queries.clone().acquire_owned().await.ok()?;
             let mut shelves = self.shelf.clone();

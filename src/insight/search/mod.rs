@@ -23,6 +23,7 @@ use crate::{
     filter,
     graph::{Body, Change, Collection, EdgeKind, ListUri, Record, RecordKey},
     log::Recovery,
+    sieve::Reading,
     store::{Entry, Mark, Patience, Position, Row, Table, retry, scan_table},
 };
 
@@ -40,9 +41,9 @@ impl Search {
         Self { seed, index: RwLock::default(), position: watch::Sender::default() }
     }
 
-    /// Whether the index reaches `position` soon enough.
-    pub async fn caught_up(&self, position: Position) -> bool {
-        let mut positions = self.position.subscribe();
+    /// Whether the index reaches the reader's position soon enough.
+    pub async fn caught_up(&self, reading: &Reading<'_>) -> bool {
+        let (mut positions, position) = (self.position.subscribe(), reading.position());
         let reaching =
             async { positions.wait_for(|reached| *reached >= Some(position)).await.is_ok() };
         tokio::time::timeout(CATCH_UP_DEADLINE, reaching).await == Ok(true)

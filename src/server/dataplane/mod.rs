@@ -84,14 +84,14 @@ impl Outcomes {
 }
 
 pub struct DataPlane {
-    sieve: Arc<Sieve>,
+    sieve: Sieve,
     upstream: Upstream,
     options: Options,
     pub outcomes: Arc<Outcomes>,
 }
 
 impl DataPlane {
-    pub fn new(sieve: Arc<Sieve>, options: Options) -> Self {
+    pub fn new(sieve: Sieve, options: Options) -> Self {
         Self {
             sieve,
             upstream: Upstream::new(options.upstream.clone(), options.version),
@@ -148,15 +148,10 @@ impl DataPlane {
         let pairs = pairs
             .filter(|pairs| pairs.len() <= MAX_PAIRS)
             .ok_or("the call is not plain protobuf, or has too many pairs")?;
-        self.sieve.unreadiness().map_or(Ok(()), Err)?;
-        let caveats = self.sieve.coverage.caveats();
-        if let Some(name) = caveats.without_mutes().names().next() {
-            return Err(format!("blocks may be missing ({name})"));
-        }
-        let asked = if caveats.is_empty() { asked } else { Flags::BLOCKS };
-        let answer =
-            self.sieve.lookup.check(pairs, asked).await.map_err(|error| error.to_string())?;
-        Ok(Relations { pairs, answer, asked })
+        let reading =
+            self.sieve.enter_to_overrule(asked).await.map_err(|error| error.to_string())?;
+        let answer = reading.check(pairs).await.map_err(|error| error.to_string())?;
+        Ok(Relations { pairs, answer, asked: reading.flags })
     }
 
     /// Upstream's reply stands in for ours, if it may and it can.

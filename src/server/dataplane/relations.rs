@@ -9,7 +9,7 @@ use crate::{
 pub struct Relations<'a> {
     pub pairs: &'a [Pair<'a>],
     pub answer: Answer,
-    /// Has no mutes if nothing supplies them.
+    /// Has no mutes unless a source of them all is current.
     pub asked: Flags,
 }
 

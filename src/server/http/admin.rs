@@ -25,7 +25,7 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 #[utoipa::path(post, path = "/v1/admin/rebuild", responses((status = 200, body = Object)),
     security(("token" = ["admin"])))]
 pub async fn rebuild(Call { api, .. }: Call) -> Reply {
-    api.sieve.gate.rebuild().await.map_err(ApiError::unavailable)?;
+    api.coverage.gate.rebuild().await.map_err(ApiError::unavailable)?;
     if let Some(counts) = &api.counts
         && !counts.recount().await
     {
@@ -33,8 +33,10 @@ pub async fn rebuild(Call { api, .. }: Call) -> Reply {
             "the gate was rebuilt, but the counts could not be; see the log",
         ));
     }
-    Ok(Json(json!({"position": api.sieve.gate.position(), "filter": api.sieve.gate.size()}))
-        .into_response())
+    Ok(Json(
+        json!({"position": api.coverage.mirror.position(), "filter": api.coverage.gate.size()}),
+    )
+    .into_response())
 }
 
 /// Stores events, given as an array of an export's lines. With `differences` they must be whole

@@ -5,10 +5,9 @@ use std::sync::{Arc, OnceLock};
 use axum::{
     body::Body,
     extract::{FromRequest, Request},
-    http::{HeaderName, HeaderValue, request::Parts},
+    http::request::Parts,
     response::Response,
 };
-use tokio::sync::watch;
 
 use super::{
     access::{Access, Grants},
@@ -16,10 +15,10 @@ use super::{
     metrics::Latencies,
 };
 use crate::{
+    coverage::Coverage,
     ingest::Ingest,
     insight::{counts::Counts, history::History, search::Search},
-    log::Role,
-    lookup::Caveats,
+    lookup::Counters,
     server::dataplane::Outcomes,
     sieve::Sieve,
     source::xrpc,
@@ -36,7 +35,9 @@ pub struct Limits {
 pub struct Api {
     pub access: Access,
     pub limits: Limits,
-    pub sieve: Arc<Sieve>,
+    pub sieve: Sieve,
+    pub coverage: Arc<Coverage>,
+    pub counters: Arc<Counters>,
     pub ingest: Ingest,
     pub counts: Option<Arc<Counts>>,
     pub history: Option<History>,
@@ -45,23 +46,11 @@ pub struct Api {
     pub resolver: Option<xrpc::Remote>,
     pub dataplane: Option<Arc<Outcomes>>,
     pub has_labels: bool,
-    pub role: watch::Receiver<Role>,
     pub latencies: Latencies,
     /// Set once the routes are known.
     pub document: OnceLock<serde_json::Value>,
     /// For forwarding writes to the writer. Made when it is first needed.
     pub peers: OnceLock<Option<reqwest::Client>>,
-}
-
-/// Names any caveats in a header.
-#[inline]
-pub fn with_caveats(mut response: Response, caveats: Caveats) -> Response {
-    if !caveats.is_empty() {
-        let names = caveats.names().collect::<Vec<_>>().join(", ");
-        let value = HeaderValue::try_from(names).expect("the names are plain");
-        response.headers_mut().insert(HeaderName::from_static("blocksieve-caveats"), value);
-    }
-    response
 }
 
 /// A request that its route's guard has let in.

@@ -9,17 +9,17 @@ use utoipa::ToSchema;
 
 use super::{
     Api, Call, Reply,
-    api::with_caveats,
     body::read_body,
     error::ApiError,
     labels,
-    page_body::{Include, Items, MAX_BODY_BYTES, asked, finish, json},
+    page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
     request::{Query, account, parse_page},
+    terms::{Terms, answer},
 };
 use crate::{
     graph::{Flags, account_of},
     lookup::{Answer, Pair},
-    sieve::pairs_of,
+    sieve::{Reading, pairs_of},
     source::wire::record::Text,
 };
 
@@ -27,29 +27,30 @@ const MAX_LABELS: usize = 20_000;
 
 /// Is `subject` blocked by `by`, directly or through a list?
 #[utoipa::path(get, path = "/v1/blocked",
-    params(("subject" = String, Query), ("by" = String, Query), ("minPosition" = Option<u64>, Query)),
+    params(Terms, ("subject" = String, Query), ("by" = String, Query)),
     responses((status = 200, body = inline(super::schemas::Blocked))),
     security(("token" = ["check"])))]
 pub async fn blocked(Call { api, head, .. }: Call) -> Reply {
-    let replies = [r#"{"blocked":false}"#, r#"{"blocked":true}"#];
-    single(&api, &head, Flags::BLOCKING | Flags::BLOCKING_BY_LIST, replies).await
+    single(&api, &head, Flags::BLOCKING | Flags::BLOCKING_BY_LIST, "blocked").await
 }
 
 /// Is `subject` muted by `by`, directly or through a list? A mute of only reposts or quotes is not.
 #[utoipa::path(get, path = "/v1/muted",
-    params(("subject" = String, Query), ("by" = String, Query), ("minPosition" = Option<u64>, Query)),
+    params(Terms, ("subject" = String, Query), ("by" = String, Query)),
     responses((status = 200, body = inline(super::schemas::Muted))),
     security(("token" = ["mutes"])))]
 pub async fn muted(Call { api, head, .. }: Call) -> Reply {
-    single(&api, &head, Flags::MUTES, [r#"{"muted":false}"#, r#"{"muted":true}"#]).await
+    single(&api, &head, Flags::MUTES, "muted").await
 }
 
-async fn single(api: &Api, head: &Parts, flags: Flags, [no, yes]: [&'static str; 2]) -> Reply {
+async fn single(api: &Api, head: &Parts, flags: Flags, name: &str) -> Reply {
     let query = Query::of(&head.uri);
     let pair = (query.account("by")?, query.account("subject")?);
-    api.sieve.lookup.wait_for(query.optional("minPosition")?).await?;
-    let (answer, caveats) = api.sieve.answer(&[pair], flags).await?;
-    Ok(with_caveats(json(if answer.matches.is_empty() { no } else { yes }), caveats))
+    let reading = api.sieve.enter(query.ask(flags)?).await?;
+    answer(
+        reading.caveats,
+        BTreeMap::from([(name, !reading.check(&[pair]).await?.matches.is_empty())]),
+    )
 }
 
 /// Unknown fields are refused: a misspelt `include` would otherwise read as "nobody is muted".
@@ -71,23 +72,30 @@ pub struct CheckRequest<'a> {
     include: Option<Vec<Include>>,
     /// Wait until this write is visible.
     min_position: Option<u64>,
+    /// The caveats that this request accepts.
+    #[serde(default)]
+    allow: Vec<String>,
 }
 
 /// Checks a page of accounts or posts. Only items with something to report appear. For a feed's
 /// reposts, replies and quotes, see `/v1/feed`.
-#[utoipa::path(post, path = "/v1/check", request_body = inline(CheckRequest),
+#[utoipa::path(post, path = "/v1/check", params(Terms), request_body = inline(CheckRequest),
     responses((status = 200, body = inline(super::schemas::CheckReply))),
     security(("token" = ["check"])))]
-pub async fn check(Call { api, grants, body, .. }: Call) -> Reply {
+pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let request: CheckRequest = parse_page(&body)?;
-    let asked = asked(request.include.as_deref(), grants)?;
+    let ask =
+        ask(&head.uri, request.include.as_deref(), (&request.allow, request.min_position), grants)?;
     let (pairs, invalid) = request.pairs()?;
 
-    api.sieve.lookup.wait_for(request.min_position).await?;
-    let (answer, caveats) = api.sieve.answer(&pairs, asked).await?;
-    let labels = match request.includes(Include::Labels) {
-        true => Box::pin(labels_of(&api, &request, &pairs)).await?,
+    if ask.labels {
+        labels::require_labels(&api)?;
+    }
+    let reading = api.sieve.enter(ask).await?;
+    let answer = reading.check(&pairs).await?;
+    let labels = match ask.labels {
+        true => Box::pin(labels_of(&reading, &request, &pairs)).await?,
         false => BTreeMap::new(),
     };
     let report = Report {
@@ -97,16 +105,15 @@ pub async fn check(Call { api, grants, body, .. }: Call) -> Reply {
         labels,
         with_records: request.includes(Include::Records),
     };
-    Ok(finish(report.render(), caveats))
+    Ok(finish(report.render(), reading.caveats))
 }
 
 /// For each item with labels on its account or its record, those labels.
 async fn labels_of(
-    api: &Api,
+    reading: &Reading<'_>,
     request: &CheckRequest<'_>,
     pairs: &[Pair<'_>],
 ) -> Result<BTreeMap<usize, Value>, ApiError> {
-    labels::require_labels(api)?;
     let texts: Vec<&str> = match (&request.others, &request.pairs) {
         (Some(others), _) => others.within_the_limit()?.iter().map(|other| &**other).collect(),
         (_, Some(pairs)) => pairs.within_the_limit()?.iter().map(|pair| &*pair.1).collect(),
@@ -115,7 +122,7 @@ async fn labels_of(
     let valid = pairs.iter().zip(texts).enumerate().filter(|(_, (pair, _))| !pair.1.is_empty());
     let (indexes, items): (Vec<_>, Vec<_>) =
         valid.map(|(index, (pair, text))| (index, [pair.1, text])).unzip();
-    let found = api.sieve.lookup.labels_on(items.as_flattened()).await?;
+    let found = reading.labels_on(items.as_flattened()).await?;
     let on_item = |&[did, item]: &[&str; 2]| {
         found.get(did).into_iter().chain(found.get(item).filter(|_| item != did)).flatten()
     };

@@ -7,7 +7,11 @@ use axum::{
 };
 use serde::Serialize;
 
-use crate::{ingest::IngestError, lookup::LookupError, store::StoreError};
+use crate::{
+    error::{Error, ErrorKind},
+    ingest::IngestError,
+    store::StoreError,
+};
 
 #[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct ApiError {
@@ -15,11 +19,14 @@ pub struct ApiError {
     status: StatusCode,
     error: &'static str,
     message: String,
+    /// Those that refused the answer. `allow` accepts them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    caveats: Vec<&'static str>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, error: &'static str, message: impl ToString) -> Self {
-        Self { status, error, message: message.to_string() }
+        Self { status, error, message: message.to_string(), caveats: Vec::new() }
     }
 
     pub fn invalid(field: &str, cause: impl std::fmt::Display) -> Self {
@@ -64,12 +71,6 @@ impl IntoResponse for ApiError {
     }
 }
 
-impl From<LookupError> for ApiError {
-    fn from(error: LookupError) -> Self {
-        Self::unavailable(error)
-    }
-}
-
 impl From<IngestError> for ApiError {
     fn from(error: IngestError) -> Self {
         Self::unavailable(error)
@@ -82,8 +83,13 @@ impl From<StoreError> for ApiError {
     }
 }
 
-impl From<crate::sieve::Error> for ApiError {
-    fn from(error: crate::sieve::Error) -> Self {
-        Self::unavailable(error)
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Incomplete(caveats) => {
+                Self { caveats: caveats.names().collect(), ..Self::unavailable(error) }
+            }
+            _ => Self::unavailable(error),
+        }
     }
 }

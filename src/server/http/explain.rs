@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Json, http::StatusCode, response::IntoResponse};
+use axum::http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Call, Reply, access::Scope, api::with_caveats, error::ApiError, request::Query};
+use super::{
+    Call, Reply,
+    access::Scope,
+    error::ApiError,
+    request::Query,
+    terms::{self, Terms},
+};
 use crate::{
+    coverage::Caveats,
     graph::{Flags, Link, is_did},
     lookup::Path,
 };
@@ -28,9 +35,6 @@ struct Explanation<'a> {
     includes_mutes: bool,
     #[schema(inline)]
     paths: Vec<ExplainedPath>,
-    /// Why the answer may be incomplete.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    caveats: Vec<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(inline)]
     stuck: Vec<Stuck>,
@@ -59,7 +63,7 @@ struct ExplainedPath {
 }
 
 /// Every record behind the answer for a pair, and the paths that are void, with the reason.
-#[utoipa::path(get, path = "/v1/explain", params(("actor" = String, Query), ("other" = String, Query)),
+#[utoipa::path(get, path = "/v1/explain", params(Terms, ("actor" = String, Query), ("other" = String, Query)),
     responses((status = 200, body = inline(Explanation))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
@@ -68,12 +72,9 @@ pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
     let includes_mutes = grants.allows(Scope::Mutes);
     let asked = if includes_mutes { Flags::ALL } else { Flags::BLOCKS };
     // Mutes come unasked here, so their absence refuses nothing.
-    let blocks_only = api.sieve.caveats(Flags::BLOCKS)?;
-    let caveats = if includes_mutes { api.sieve.coverage.caveats() } else { blocks_only };
-    let ((position, found), stuck) = tokio::try_join!(
-        api.sieve.lookup.explain((actor, other), asked),
-        api.sieve.lookup.stuck((actor, other))
-    )?;
+    let reading = api.sieve.enter(query.ask(asked)?.allow(Caveats::NO_MUTES)).await?;
+    let ((position, found), stuck) =
+        tokio::try_join!(reading.explain((actor, other), asked), reading.stuck((actor, other)))?;
     let stuck =
         stuck.into_iter().map(|(did, reason)| Stuck { did: did.to_string(), reason }).collect();
 
@@ -91,22 +92,15 @@ pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
         }));
     }
     let flags = answer.names().map(|name| (name, true)).collect();
-    let explanation = Explanation {
-        actor,
-        other,
-        position,
-        flags,
-        includes_mutes,
-        paths,
-        caveats: caveats.names().collect(),
-        stuck,
-    };
-    Ok(with_caveats(Json(explanation).into_response(), caveats))
+    terms::answer(
+        reading.caveats,
+        Explanation { actor, other, position, flags, includes_mutes, paths, stuck },
+    )
 }
 
 /// The block fields of the lexicon's call. As in the reference AppView, `*ByList` is the list's URI.
 #[utoipa::path(get, path = "/xrpc/app.bsky.graph.getRelationships",
-    params(("actor" = String, Query), ("others" = Option<Vec<String>>, Query)),
+    params(Terms, ("actor" = String, Query), ("others" = Option<Vec<String>>, Query)),
     responses((status = 200, body = Object)),
     security(("token" = ["check"])))]
 pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
@@ -123,8 +117,8 @@ pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
     // An account has no relationship with itself, which makes that a placeholder for a handle.
     let pairs: Vec<_> =
         others.iter().map(|&other| (&*actor, if is_did(other) { other } else { &actor })).collect();
-    let caveats = api.sieve.caveats(Flags::BLOCKS)?;
-    let answer = api.sieve.lookup.check(&pairs, Flags::BLOCKS).await?;
+    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+    let answer = reading.check(&pairs).await?;
 
     let bare = |&other: &&str| match is_did(other) {
         true => json!({"$type": "app.bsky.graph.defs#relationship", "did": other}),
@@ -138,6 +132,5 @@ pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
             relationships[pair][name] = json!(answer.uri(&pairs, pair, flag));
         }
     }
-    let reply = Json(json!({"actor": actor, "relationships": relationships}));
-    Ok(with_caveats(reply.into_response(), caveats))
+    terms::answer(reading.caveats, json!({"actor": actor, "relationships": relationships}))
 }

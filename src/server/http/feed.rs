@@ -10,8 +10,9 @@ use super::{
     Call, Reply,
     body::read_body,
     error::ApiError,
-    page_body::{Include, Items, MAX_BODY_BYTES, asked, finish},
+    page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
     request::{account, parse_page},
+    terms::Terms,
 };
 use crate::{
     graph::{Flags, account_of},
@@ -30,6 +31,9 @@ struct FeedRequest<'a> {
     #[schema(inline)]
     include: Option<Vec<Include>>,
     min_position: Option<u64>,
+    /// The caveats that this request accepts.
+    #[serde(default)]
+    allow: Vec<String>,
 }
 
 /// All are `at://` URIs.
@@ -59,17 +63,14 @@ const PARENT: Rule = &[(Flags::BLOCKS, "parentBlocked")];
 const GRANDPARENT: Rule = &[(Flags::BLOCKS, "grandparentBlocked")];
 
 /// Says which items to hide. One that names no DID is hidden as `invalid`.
-#[utoipa::path(post, path = "/v1/feed", request_body = inline(FeedRequest),
+#[utoipa::path(post, path = "/v1/feed", params(Terms), request_body = inline(FeedRequest),
     responses((status = 200, body = inline(super::schemas::FeedReply))),
     security(("token" = ["check"])))]
-pub async fn feed(Call { api, grants, body, .. }: Call) -> Reply {
+pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let FeedRequest { viewer, items, include, min_position } = parse_page(&body)?;
-    let (viewer, items, asked) = (
-        account("viewer", &viewer)?,
-        items.within_the_limit()?,
-        asked(include.as_deref(), grants)?,
-    );
+    let FeedRequest { viewer, items, include, min_position, allow } = parse_page(&body)?;
+    let (viewer, items) = (account("viewer", &viewer)?, items.within_the_limit()?);
+    let ask = ask(&head.uri, include.as_deref(), (&allow, min_position), grants)?;
     let includes = |wanted| include.as_ref().is_some_and(|include| include.contains(&wanted));
     if includes(Include::Labels) {
         return Err(ApiError::invalid(
@@ -99,8 +100,8 @@ pub async fn feed(Call { api, grants, body, .. }: Call) -> Reply {
             }
         }
     }
-    api.sieve.lookup.wait_for(min_position).await?;
-    let (answer, caveats) = api.sieve.answer(&pairs, asked).await?;
+    let reading = api.sieve.enter(ask).await?;
+    let answer = reading.check(&pairs).await?;
     for &(pair, flags) in &answer.matches {
         let (index, rule) = roles[pair];
         for &(dropping, name) in rule.iter().filter(|(dropping, _)| flags.intersects(*dropping)) {
@@ -128,5 +129,5 @@ pub async fn feed(Call { api, grants, body, .. }: Call) -> Reply {
         }
         out += "},";
     }
-    Ok(finish(out, caveats))
+    Ok(finish(out, reading.caveats))
 }

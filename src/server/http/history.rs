@@ -7,10 +7,17 @@ use clap::ValueEnum;
 use serde::Serialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, Call, Reply, access::Scope, error::ApiError, request::Query};
+use super::{
+    Api, Call, Reply,
+    access::Scope,
+    error::ApiError,
+    request::Query,
+    terms::{Terms, answer},
+};
 use crate::{
-    graph::{Did, ListUri, Micros, Subject, date_of_key},
+    graph::{Did, Flags, ListUri, Micros, Subject, date_of_key},
     insight::history::{Action, Cascade, Cursor, Filter, History, Kind, Party, Pruned, Row},
+    sieve::Reading,
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -79,6 +86,7 @@ impl Filters {
     async fn run<T: Send + 'static>(
         self,
         api: &Api,
+        reading: &Reading<'_>,
         run: impl FnOnce(Cascade) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
         let history = history_of(api)?;
@@ -90,7 +98,7 @@ impl Filters {
             .zip(names)
             .filter_map(|(party, name)| Some((party, name?.to_string())));
         let filter = Filter { names: names.collect(), kind, action, from, to };
-        let outcome = history.query(api.sieve.gate.position(), filter, run).await;
+        let outcome = history.query(reading, filter, run).await;
         outcome.ok_or_else(|| {
             ApiError::unavailable("history is catching up with the log, or busy with other queries")
         })
@@ -177,7 +185,7 @@ impl From<Row> for EdgeChange {
 
 /// Public edge changes in the order in which they were stored. Needs `--history`.
 #[utoipa::path(get, path = "/v1/history",
-    params(Filters, ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query),
+    params(Terms, Filters, ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query),
         ("wait" = Option<String>, Query, description = "With no changes yet, wait up to this long for one, such as 30s")),
     responses((status = 200, body = inline(Changes))),
     security(("token" = ["investigate"])))]
@@ -190,8 +198,10 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
         return Err(ApiError::invalid("wait", "at most 60s"));
     }
     let deadline = tokio::time::Instant::now() + wait;
+    let history = history_of(&api)?;
     loop {
-        let answer = move |mut cascade: Cascade| {
+        let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+        let find = move |mut cascade: Cascade| {
             let mut rows = cascade.changes(after, limit + 1);
             let cursor = (rows.len() > limit).then(|| rows[limit - 1].cursor.to_string());
             let tail =
@@ -204,12 +214,10 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
             (Changes { changes, cursor, tail: shown_tail, provenance: cascade.into() }, tail)
         };
         let page;
-        (page, after) = filters.clone().run(&api, answer).await?;
+        (page, after) = filters.clone().run(&api, &reading, find).await?;
         let has_nothing = page.changes.is_empty() && tokio::time::Instant::now() < deadline;
-        if !has_nothing
-            || tokio::time::timeout_at(deadline, history_of(&api)?.passed(after)).await.is_err()
-        {
-            return Ok(Json(page).into_response());
+        if !has_nothing || tokio::time::timeout_at(deadline, history.passed(after)).await.is_err() {
+            return answer(reading.caveats, page);
         }
     }
 }
@@ -219,7 +227,7 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     security(("token" = ["admin"])))]
 pub async fn close_segment(Call { api, grants, .. }: Call) -> Reply {
     grants.require(Scope::Investigate)?;
-    let files = history_of(&api)?.closed_files(api.sieve.gate.position()).await;
+    let files = history_of(&api)?.closed_files(api.coverage.mirror.position()).await;
     let files =
         files.ok_or_else(|| ApiError::unavailable("history is catching up with the log"))?;
     let names: Vec<_> = files.iter().filter_map(|file| file.file_name()?.to_str()).collect();
@@ -282,7 +290,7 @@ struct TopActor {
 
 /// The same changes, as counts per time bucket, top subjects and top actors. Needs `--history`.
 #[utoipa::path(get, path = "/v1/history/summary",
-    params(Filters, ("bucket" = Option<String>, Query, description = "Such as 5m or 1d; an hour by default"),
+    params(Terms, Filters, ("bucket" = Option<String>, Query, description = "Such as 5m or 1d; an hour by default"),
         ("top" = Option<u32>, Query, minimum = 1, maximum = 1000)),
     responses((status = 200, body = inline(Summary))),
     security(("token" = ["investigate"])))]
@@ -290,7 +298,7 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
     let bucket = query.duration("bucket")?.unwrap_or(Duration::from_secs(3600));
     let top = query.limit("top", 10, 1000)?;
-    let answer = move |mut cascade: Cascade| {
+    let sum_up = move |mut cascade: Cascade| {
         let found =
             cascade.summary(bucket, top).map_err(|error| ApiError::invalid("bucket", error))?;
         Ok::<_, ApiError>(Summary {
@@ -313,5 +321,7 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
             provenance: cascade.into(),
         })
     };
-    Ok(Json(Filters::of(&query)?.run(&api, answer).await??).into_response())
+    let (filters, reading) =
+        (Filters::of(&query)?, api.sieve.enter(query.ask(Flags::BLOCKS)?).await?);
+    answer(reading.caveats, filters.run(&api, &reading, sum_up).await??)
 }

@@ -1,14 +1,21 @@
 //! The lexicon's `queryLabels`.
 
-use axum::{Json, response::IntoResponse};
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD},
 };
 use serde_json::{Value, json};
 
-use super::{Api, Call, Reply, error::ApiError, request::Query};
-use crate::{graph::Label, lookup::LabelCursor};
+use super::{
+    Api, Call, Reply,
+    error::ApiError,
+    request::Query,
+    terms::{Terms, answer},
+};
+use crate::{
+    graph::{Flags, Label},
+    lookup::LabelCursor,
+};
 
 const MAX_PATTERNS: usize = 250;
 
@@ -30,7 +37,7 @@ pub fn to_json(label: &Label) -> Value {
 /// Labels in force whose subject is a pattern, or begins with one that ends in `*`. Page until
 /// there is no cursor.
 #[utoipa::path(get, path = "/xrpc/com.atproto.label.queryLabels",
-    params(("uriPatterns" = Vec<String>, Query, max_items = 250), ("sources" = Option<Vec<String>>, Query),
+    params(Terms, ("uriPatterns" = Vec<String>, Query, max_items = 250), ("sources" = Option<Vec<String>>, Query),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 250), ("cursor" = Option<String>, Query)),
     responses((status = 200, body = Object)),
     security(("token" = ["check"])))]
@@ -49,9 +56,10 @@ pub async fn query_labels(Call { api, head, .. }: Call) -> Reply {
         .filter(|text| !text.is_empty())
         .map_or(Some(LabelCursor::default()), decode);
     let cursor = cursor.ok_or_else(|| ApiError::invalid("cursor", "not from an earlier reply"))?;
-    let page = api
-        .sieve
-        .lookup
+    let mut ask = query.ask(Flags::NONE)?;
+    ask.labels = true;
+    let reading = api.sieve.enter(ask).await?;
+    let page = reading
         .query_labels(patterns, &query.list("sources")?, cursor, query.limit("limit", 50, 250)?)
         .await?;
 
@@ -59,5 +67,5 @@ pub async fn query_labels(Call { api, head, .. }: Call) -> Reply {
     if let Some(Ok(cursor)) = page.cursor.as_ref().map(postcard::to_stdvec) {
         reply["cursor"] = json!(BASE64_URL_SAFE_NO_PAD.encode(cursor));
     }
-    Ok(Json(reply).into_response())
+    answer(reading.caveats, reply)
 }

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    response::{IntoResponse, Response},
-};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Call, Reply, access::Scope, error::ApiError, request::Query};
+use super::{
+    Call, Reply,
+    access::Scope,
+    error::ApiError,
+    request::Query,
+    terms::{Terms, answer},
+};
 use crate::{
-    graph::{Did, EdgeKind, ListState, date_of_key},
+    graph::{Did, EdgeKind, Flags, ListState, date_of_key},
     insight::counts::Count,
     store::Direction,
 };
@@ -25,9 +27,9 @@ pub fn page_of(
     name: &str,
     items: impl Iterator<Item = Value>,
     cursor: Option<impl Serialize>,
-) -> Response {
+) -> Value {
     let cursor = cursor.map(|cursor| ("cursor", json!(cursor)));
-    Json(Value::from_iter([(name, items.collect())].into_iter().chain(cursor))).into_response()
+    Value::from_iter([(name, items.collect())].into_iter().chain(cursor))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -53,7 +55,7 @@ struct Block<'a> {
 /// The accounts that `actor` blocks directly, or that block `subject`, each once. The second needs
 /// the `investigate` scope.
 #[utoipa::path(get, path = "/v1/blocks",
-    params(("actor" = Option<String>, Query), ("subject" = Option<String>, Query),
+    params(Terms, ("actor" = Option<String>, Query), ("subject" = Option<String>, Query),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
     responses((status = 200, body = inline(Blocks))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
@@ -68,9 +70,8 @@ pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
     };
     let after = query.optional::<Did>("cursor")?;
     let limit = query.limit("limit", 100, 1000)?;
-    let listing = api
-        .sieve
-        .lookup
+    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+    let listing = reading
         .listing(EdgeKind::Block, &did, direction, after.as_deref().unwrap_or_default(), limit)
         .await?;
     let blocks = listing.items.iter().map(|links| &links[0]).map(|link| Block {
@@ -79,7 +80,7 @@ pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
         uri: link.uri().unwrap_or_default(),
         created_at: date_of_key(&link.rkey).map(|date| date.to_string()),
     });
-    Ok(Json(Blocks { blocks: blocks.collect(), cursor: listing.cursor.as_deref() }).into_response())
+    answer(reading.caveats, Blocks { blocks: blocks.collect(), cursor: listing.cursor.as_deref() })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -94,24 +95,28 @@ struct BlockCounts {
 }
 
 /// How many accounts `did` blocks directly, and how many block it, directly and through lists. Needs `--counts`.
-#[utoipa::path(get, path = "/v1/counts", params(("did" = String, Query)), responses((status = 200, body = inline(BlockCounts))),
+#[utoipa::path(get, path = "/v1/counts", params(Terms, ("did" = String, Query)), responses((status = 200, body = inline(BlockCounts))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     let counts = api.counts.as_ref().ok_or_else(|| ApiError::turned_off("counts", "--counts"))?;
-    let did: Did = Query::of(&head.uri).required("did")?;
-    counts.caught_up(api.sieve.gate.position()).await.ok_or_else(still_counting)?;
+    let query = Query::of(&head.uri);
+    let (did, reading): (Did, _) =
+        (query.required("did")?, api.sieve.enter(query.ask(Flags::BLOCKS)?).await?);
+    counts
+        .caught_up(&reading)
+        .await
+        .ok_or_else(|| ApiError::unavailable("the store is still being counted"))?;
 
-    let (lookup, mut blocked_by_list, mut after) =
-        (&api.sieve.lookup, 0, Some(Arc::<str>::default()));
+    let (mut blocked_by_list, mut after) = (0, Some(Arc::<str>::default()));
     for _ in 0..MOST_PAGES_OF_LISTS {
         let Some(from) = after else { break };
         let (page, mut subscribed) =
-            (lookup.lists_of(&did, EdgeKind::Member, &from, 1000).await?, Vec::new());
+            (reading.lists_of(&did, EdgeKind::Member, &from, 1000).await?, Vec::new());
         for list in page.items {
             let subscribers = counts.of(Count::Subscribers, &list).await;
             subscribed.extend((subscribers > 0).then_some((list, subscribers)));
         }
-        let lists = lookup
+        let lists = reading
             .describe_lists(subscribed.iter().map(|(list, _)| list.clone()).collect())
             .await?;
         let in_force =
@@ -121,10 +126,8 @@ pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     }
     let (blocking, blocked_by) =
         (counts.of(Count::Blocking, &did).await, counts.of(Count::BlockedBy, &did).await);
-    Ok(Json(BlockCounts { blocking, blocked_by, blocked_by_list, approximate: true })
-        .into_response())
-}
-
-pub fn still_counting() -> ApiError {
-    ApiError::unavailable("the store is still being counted")
+    answer(
+        reading.caveats,
+        BlockCounts { blocking, blocked_by, blocked_by_list, approximate: true },
+    )
 }

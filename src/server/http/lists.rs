@@ -3,11 +3,19 @@
 use axum::{Json, http::request::Parts, response::IntoResponse};
 use serde_json::{Value, json};
 
-use super::{Api, Call, Reply, access::Scope, error::ApiError, listings::page_of, request::Query};
+use super::{
+    Api, Call, Reply,
+    access::Scope,
+    error::ApiError,
+    listings::page_of,
+    request::Query,
+    terms::{Terms, answer},
+};
 use crate::{
-    graph::{About, Did, EdgeKind, Link, ListState, ListUri, date_of_key},
+    graph::{About, Did, EdgeKind, Flags, Link, ListState, ListUri, date_of_key},
     insight::counts::Count,
     lookup::{ListInfo, Listing},
+    sieve::Reading,
     source::handles,
     store::Direction,
 };
@@ -18,13 +26,13 @@ const MAX_QUERY_BYTES: usize = 256;
 /// The lists that an account is on, blocks by or owns; the moderation lists that have all of some
 /// words; or one list. `member` and `q` need the `investigate` scope, and `q` needs `--list-search`.
 #[utoipa::path(get, path = "/v1/lists",
-    params(("member" = Option<String>, Query), ("subscriber" = Option<String>, Query), ("owner" = Option<String>, Query),
+    params(Terms, ("member" = Option<String>, Query), ("subscriber" = Option<String>, Query), ("owner" = Option<String>, Query),
         ("q" = Option<String>, Query, max_length = 256), ("list" = Option<String>, Query),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
     responses((status = 200, body = Object)),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
-    let (query, lookup) = (Query::of(&head.uri), &api.sieve.lookup);
+    let query = Query::of(&head.uri);
     let given: Vec<_> =
         SELECTORS.into_iter().filter(|name| query.all(name).next().is_some()).collect();
     let [selector] = given[..] else {
@@ -37,29 +45,27 @@ pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
         grants.require(Scope::Investigate)?;
     }
     let limit = query.limit("limit", 100, 1000)?;
+    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
     if selector == "q" {
-        return search(&api, &query, limit).await;
+        return search(&api, &reading, &query, limit).await;
     }
     let after = query.optional::<ListUri>("cursor")?;
     let after = after.as_deref().unwrap_or_default();
     let Listing { items, cursor } = match selector {
         "member" => {
-            lookup.lists_of(&query.required(selector)?, EdgeKind::Member, after, limit).await?
+            reading.lists_of(&query.required(selector)?, EdgeKind::Member, after, limit).await?
         }
         "subscriber" => {
-            lookup.lists_of(&query.required(selector)?, EdgeKind::ListBlock, after, limit).await?
+            reading.lists_of(&query.required(selector)?, EdgeKind::ListBlock, after, limit).await?
         }
-        "owner" => lookup.lists_owned_by(&query.required(selector)?, after, limit).await?,
+        "owner" => reading.lists_owned_by(&query.required(selector)?, after, limit).await?,
         _ => Listing { items: vec![query.required(selector)?], cursor: None },
     };
-    Ok(page_of(
-        "lists",
-        to_json(&api, lookup.describe_lists(items).await?).await.into_iter(),
-        cursor,
-    ))
+    let lists = to_json(&api, &reading, reading.describe_lists(items).await?).await;
+    answer(reading.caveats, page_of("lists", lists.into_iter(), cursor))
 }
 
-async fn search(api: &Api, query: &Query<'_>, limit: usize) -> Reply {
+async fn search(api: &Api, reading: &Reading<'_>, query: &Query<'_>, limit: usize) -> Reply {
     let search = api
         .search
         .as_ref()
@@ -68,22 +74,22 @@ async fn search(api: &Api, query: &Query<'_>, limit: usize) -> Reply {
     if words.len() > MAX_QUERY_BYTES {
         return Err(ApiError::invalid("q", "at most 256 bytes"));
     }
-    if !search.caught_up(api.sieve.gate.position()).await {
+    if !search.caught_up(reading).await {
         return Err(ApiError::unavailable("the lists are still being indexed"));
     }
     let found = search
         .find(&words, query.optional("cursor")?, limit)
         .ok_or_else(|| ApiError::invalid("q", "it holds no word"))?;
-    let mut lists = api.sieve.lookup.describe_lists(found.lists).await?;
+    let mut lists = reading.describe_lists(found.lists).await?;
     lists.retain(|list| list.is_modlist);
-    let mut reply = json!({"lists": to_json(api, lists).await, "pruned": {"segments": found.segments, "opened": found.opened}});
+    let mut reply = json!({"lists": to_json(api, reading, lists).await, "pruned": {"segments": found.segments, "opened": found.opened}});
     found.cursor.inspect(|cursor| reply["cursor"] = json!(cursor.to_string()));
-    Ok(Json(reply).into_response())
+    answer(reading.caveats, reply)
 }
 
-async fn to_json(api: &Api, lists: Vec<ListInfo>) -> Vec<Value> {
+async fn to_json(api: &Api, reading: &Reading<'_>, lists: Vec<ListInfo>) -> Vec<Value> {
     let counts = match &api.counts {
-        Some(counts) => counts.caught_up(api.sieve.gate.position()).await.map(|()| counts),
+        Some(counts) => counts.caught_up(reading).await.map(|()| counts),
         None => None,
     };
     let mut all = Vec::with_capacity(lists.len());
@@ -106,7 +112,7 @@ async fn to_json(api: &Api, lists: Vec<ListInfo>) -> Vec<Value> {
 
 /// The accounts that the list's owner has put on it.
 #[utoipa::path(get, path = "/v1/lists/members",
-    params(("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
+    params(Terms, ("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
     responses((status = 200, body = Object)),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn members(Call { api, head, .. }: Call) -> Reply {
@@ -115,7 +121,7 @@ pub async fn members(Call { api, head, .. }: Call) -> Reply {
 
 /// The accounts that block by the list.
 #[utoipa::path(get, path = "/v1/lists/subscribers",
-    params(("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
+    params(Terms, ("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
     responses((status = 200, body = Object)),
     security(("token" = ["investigate"])))]
 pub async fn subscribers(Call { api, head, .. }: Call) -> Reply {
@@ -133,8 +139,8 @@ async fn accounts(
     let (list, after): (ListUri, Option<Did>) =
         (query.required("list")?, query.optional("cursor")?);
     let (after, limit) = (after.as_deref().unwrap_or_default(), query.limit("limit", 100, 1000)?);
-    let Listing { items, cursor } =
-        api.sieve.lookup.listing(kind, &list, direction, after, limit).await?;
+    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+    let Listing { items, cursor } = reading.listing(kind, &list, direction, after, limit).await?;
     let to_json = |link: &Link| {
         let did =
             if direction == Direction::Outgoing { &link.edge.target } else { &link.edge.source };
@@ -142,7 +148,7 @@ async fn accounts(
         date_of_key(&link.rkey).inspect(|date| account["createdAt"] = json!(date.to_string()));
         account
     };
-    Ok(page_of(name, items.iter().map(|links| to_json(&links[0])), cursor))
+    answer(reading.caveats, page_of(name, items.iter().map(|links| to_json(&links[0])), cursor))
 }
 
 /// A handle's DID, as the instance's `--resolver` gives it.

@@ -23,6 +23,7 @@ mod routes;
 mod schemas;
 mod server;
 mod status;
+mod terms;
 mod watched;
 
 pub use access::{Access, Tokens};

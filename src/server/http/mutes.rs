@@ -10,7 +10,13 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Api, Call, Reply, error::ApiError, listings::page_of, request::Query};
+use super::{
+    Api, Call, Reply,
+    error::ApiError,
+    listings::page_of,
+    request::Query,
+    terms::{Terms, answer},
+};
 use crate::{
     graph::{Did, EdgeKind, Event, Flags, Link, MuteScope, Subject},
     log::{Destination, Term},
@@ -20,6 +26,7 @@ use crate::{
 
 /// Marks a forwarded request, which is never forwarded again.
 const FORWARDED: &str = "blocksieve-forwarded";
+const COURTESY_DEADLINE: Duration = Duration::from_secs(2);
 const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -65,13 +72,14 @@ pub async fn unmute(Call { api, head, .. }: Call) -> Reply {
 
 /// An account's mutes: those of accounts, and then those of lists.
 #[utoipa::path(get, path = "/v1/mutes",
-    params(("actor" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
+    params(Terms, ("actor" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
     responses((status = 200, body = Object)),
     security(("token" = ["mutes"])))]
 pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
     let (actor, limit): (Did, _) = (query.required("actor")?, query.limit("limit", 100, 1000)?);
     let after = query.optional::<Subject>("cursor")?;
+    let reading = api.sieve.enter(query.ask(Flags::MUTES)?).await?;
     let kinds = if matches!(after, Some(Subject::List(_))) {
         &[EdgeKind::ListMute][..]
     } else {
@@ -80,17 +88,8 @@ pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
     let (mut after, mut items, mut cursor) = (after.map(Arc::<str>::from), Vec::new(), None);
     for &kind in kinds {
         if cursor.is_none() {
-            let page = api
-                .sieve
-                .lookup
-                .listing(
-                    kind,
-                    &actor,
-                    Direction::Outgoing,
-                    &after.take().unwrap_or_default(),
-                    limit,
-                )
-                .await?;
+            let after = after.take().unwrap_or_default();
+            let page = reading.listing(kind, &actor, Direction::Outgoing, &after, limit).await?;
             items.extend(page.items);
             cursor = page.cursor;
         }
@@ -113,7 +112,7 @@ pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
             .map(|(name, _)| (name, json!(true)));
         Value::from_iter(scopes.chain([("subject", json!(links[0].edge.target))]))
     };
-    Ok(page_of("mutes", items.iter().map(to_mute), cursor))
+    answer(reading.caveats, page_of("mutes", items.iter().map(to_mute), cursor))
 }
 
 async fn set(api: &Api, head: &Parts, query: &Query<'_>, scope: Option<MuteScope>) -> Reply {
@@ -124,7 +123,7 @@ async fn set(api: &Api, head: &Parts, query: &Query<'_>, scope: Option<MuteScope
             "onlyReposts and onlyQuoteposts apply to accounts, not lists",
         ));
     }
-    let destination = api.role.borrow().destination(head.headers.contains_key(FORWARDED));
+    let destination = api.coverage.role.borrow().destination(head.headers.contains_key(FORWARDED));
     let term = match destination.ok_or_else(|| ApiError::unavailable("the writer has changed"))? {
         Destination::Here(term) => term,
         Destination::Writer(address) => match forward(api, head, &address).await {
@@ -166,7 +165,11 @@ async fn forward(api: &Api, head: &Parts, writer: &str) -> Option<Reply> {
     Some(match written {
         Ok(written) => {
             // As a courtesy, the next check here sees the write even without `minPosition`.
-            let _ = api.sieve.lookup.wait_for(Some(written.position)).await;
+            let _ = tokio::time::timeout(
+                COURTESY_DEADLINE,
+                api.coverage.mirror.reached(written.position),
+            )
+            .await;
             Ok(Json(written).into_response())
         }
         Err(error) => {

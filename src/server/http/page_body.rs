@@ -12,10 +12,11 @@ use utoipa::ToSchema;
 
 use super::{
     access::{Grants, Scope},
-    api::with_caveats,
     error::ApiError,
+    request::Query,
+    terms::{caveats_named, with_caveats},
 };
-use crate::{graph::Flags, lookup::Caveats};
+use crate::{coverage::Caveats, graph::Flags, sieve::Ask};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_ITEMS: usize = 10_000;
@@ -30,9 +31,14 @@ pub enum Include {
     Records,
 }
 
-/// The flags that a request's `include` asks for, if its token may have them.
+/// What a page asks for, if its token may have it. Its terms may be in the body or the query.
 #[inline]
-pub fn asked(include: Option<&[Include]>, grants: Grants) -> Result<Flags, ApiError> {
+pub fn ask(
+    uri: &axum::http::Uri,
+    include: Option<&[Include]>,
+    (allow, min_position): (&[String], Option<u64>),
+    grants: Grants,
+) -> Result<Ask, ApiError> {
     let include = include.unwrap_or(&[Include::Blocks]);
     if include.iter().all(|include| *include == Include::Records) {
         return Err(ApiError::invalid("include", "empty, so nothing would be checked"));
@@ -47,7 +53,9 @@ pub fn asked(include: Option<&[Include]>, grants: Grants) -> Result<Flags, ApiEr
     if asked.intersects(Flags::MUTES | Flags::SCOPED_MUTES) {
         grants.require(Scope::Mutes)?;
     }
-    Ok(asked)
+    let mut ask = Query::of(uri).ask(asked)?.min_position(min_position.unwrap_or(0));
+    ask.labels = include.contains(&Include::Labels);
+    Ok(ask.allow(caveats_named(allow.iter().map(String::as_str))?))
 }
 
 /// An array of which at most one more than [`MAX_ITEMS`] is kept.

@@ -7,11 +7,12 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Api, Call, Reply, error::ApiError};
+use super::{Api, Call, Reply};
 use crate::{
+    coverage::{Caveats, open_gaps, whole_backfill},
     gate::{FilterSize, WarmUp},
-    graph::{Micros, Note, Notes},
-    source::{GAP_REMEDY, Health, coverage},
+    graph::{Note, Notes},
+    source::{Health, cursors},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -42,11 +43,18 @@ pub struct Status {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Coverage {
     /// Whether blocks from before the stream began were ever loaded, whole.
     pub backfilled: bool,
-    /// Whether anything has supplied mutes. If not, "not muted" means "not known".
-    pub mutes: bool,
+    /// How: `archive`, `pds`, or `declared` by an operator.
+    established_by: Option<&'static str>,
+    /// The host that they were loaded from.
+    host: Option<String>,
+    /// When that load began.
+    as_of: Option<String>,
+    /// Whether mutes are supplied. If not, "not muted" means "not known".
+    mutes: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,7 +67,7 @@ pub struct Source {
     pub last_error: Option<String>,
     /// Every event up to here is applied or was irrelevant.
     pub cursor: Option<String>,
-    /// The age of that event.
+    /// Everything that it had to send this long ago is stored.
     pub lag_seconds: Option<f64>,
     pub events: u64,
     pub rejected: u64,
@@ -74,7 +82,7 @@ pub struct GapDetail {
     noticed: String,
     cursor: Option<String>,
     cause: &'static str,
-    remedy: &'static str,
+    remedy: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -93,12 +101,13 @@ pub struct Lookups {
 impl Status {
     pub fn of(api: &Api) -> Self {
         // Progress is read first, so that the position and the caveats include what it claims.
-        let notes = api.sieve.gate.notes();
-        let sources = api.sieve.coverage.sources.iter();
-        let sources = sources.map(|health| Source::of(api, health, &notes)).collect();
-        let stream_host = api.sieve.coverage.stream_host.as_deref();
-        let counters = &api.sieve.lookup.counters;
-        let not_ready = api.sieve.unreadiness();
+        let Api { coverage, counters, .. } = api;
+        let notes = coverage.mirror.notes();
+        let sources =
+            coverage.sources.iter().map(|health| Source::of(api, health, &notes)).collect();
+        let (backfill, caveats) =
+            (whole_backfill(&notes, coverage.stream_host()), coverage.verdict().caveats);
+        let not_ready = coverage.readiness().err().map(|cause| cause.to_string());
         let features = [
             ("counts", api.counts.is_some()),
             ("history", api.history.is_some()),
@@ -114,19 +123,26 @@ impl Status {
                 .filter_map(|(name, is_on)| is_on.then_some(name))
                 .collect(),
             dataplane: api.dataplane.as_ref().map(|outcomes| outcomes.counts().collect()),
-            position: api.sieve.gate.position(),
-            role: if api.role.borrow().term().is_some() { "writer" } else { "reader" },
+            position: coverage.mirror.position(),
+            role: if coverage.role.borrow().term().is_some() { "writer" } else { "reader" },
             version: env!("CARGO_PKG_VERSION"),
             coverage: Coverage {
-                backfilled: coverage::backfilled_as_of(&notes, stream_host).is_some(),
-                mutes: notes.contains_key(Note::MUTES),
+                backfilled: backfill.is_some(),
+                established_by: backfill.map(|run| match (run.archive, run.host.is_empty()) {
+                    (true, true) => "declared",
+                    (true, false) => "archive",
+                    (false, _) => "pds",
+                }),
+                host: backfill.map(|run| run.host.clone()).filter(|host| !host.is_empty()),
+                as_of: backfill.and_then(|run| run.whole_as_of).map(|time| time.to_string()),
+                mutes: !caveats.contains(Caveats::NO_MUTES),
             },
-            caveats: api.sieve.coverage.caveats().names().collect(),
+            caveats: caveats.names().collect(),
             dropped: dropped(api),
             sources,
-            filter: api.sieve.gate.size(),
-            rebuilds: api.sieve.gate.rebuilds(),
-            warm_up: api.sieve.gate.warm_up(),
+            filter: coverage.gate.size(),
+            rebuilds: coverage.gate.rebuilds(),
+            warm_up: coverage.gate.warm_up(),
             lookups: Lookups {
                 pairs: counters.pairs.load(Relaxed),
                 store_pairs: counters.store_pairs.load(Relaxed),
@@ -141,9 +157,8 @@ impl Status {
 }
 
 fn dropped(api: &Api) -> BTreeMap<&'static str, u64> {
-    let sum = |count: fn(&Health) -> u64| {
-        api.sieve.coverage.sources.iter().map(|health| count(health)).sum()
-    };
+    let sum =
+        |count: fn(&Health) -> u64| api.coverage.sources.iter().map(|health| count(health)).sum();
     let malformed = ("malformed", sum(|health| health.rejected.load(Relaxed)));
     let unknown = ("unknownStatus", sum(|health| health.unknown_statuses.load(Relaxed)));
     api.ingest.drops.by_cause().chain([malformed, unknown]).collect()
@@ -151,10 +166,10 @@ fn dropped(api: &Api) -> BTreeMap<&'static str, u64> {
 
 impl Source {
     fn of(api: &Api, health: &Health, notes: &Notes) -> Self {
-        let state = api.sieve.coverage.state_of(health);
-        let progress = coverage::progress(notes, &health.note_name).cloned().unwrap_or_default();
+        let state = api.coverage.state_of(health);
+        let progress = cursors::progress(notes, &health.note_name).cloned().unwrap_or_default();
         let gaps: Vec<_> = match Note::is_of_stream(&health.note_name) {
-            true => coverage::open_gaps(notes, api.sieve.coverage.stream_host.as_deref()).collect(),
+            true => open_gaps(notes, api.coverage.stream_host()),
             false => progress.gaps.iter().collect(),
         };
         let gap_details: Vec<_> = gaps
@@ -163,7 +178,7 @@ impl Source {
                 noticed: gap.noticed.to_string(),
                 cursor: gap.cursor.map(|cursor| cursor.to_string()),
                 cause: gap.reason.cause(),
-                remedy: GAP_REMEDY,
+                remedy: api.coverage.remedy(Caveats::GAP),
             })
             .collect();
         Self {
@@ -171,8 +186,10 @@ impl Source {
             connected: state.connected,
             last_error: state.last_error,
             cursor: progress.cursor.map(|cursor| cursor.to_string()),
-            lag_seconds: (progress.time > Micros::default())
-                .then(|| progress.time.age().as_secs_f64()),
+            lag_seconds: state
+                .lag_millis
+                .map(|millis| millis as f64 / 1000.0)
+                .or(progress.lag().map(|lag| lag.as_secs_f64())),
             events: health.events.load(Relaxed),
             rejected: health.rejected.load(Relaxed),
             gaps: gap_details.len(),
@@ -195,11 +212,9 @@ pub async fn health() -> Reply {
     Ok(Json(json!({"alive": true})).into_response())
 }
 
-/// The gate is warm and up to date. Until then lookups are right but slow.
+/// Checks of blocks are answered, and from memory.
 #[utoipa::path(get, path = "/readyz", responses((status = 200, body = Object)))]
 pub async fn ready(Call { api, .. }: Call) -> Reply {
-    match api.sieve.unreadiness() {
-        None => Ok(Json(json!({"ready": true})).into_response()),
-        Some(cause) => Err(ApiError::unavailable(cause)),
-    }
+    api.coverage.readiness()?;
+    Ok(Json(json!({"ready": true})).into_response())
 }

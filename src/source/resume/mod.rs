@@ -10,12 +10,7 @@ use start::{LEAST_TIME_CURSOR, SEQUENCE_LEAP, Start, rewound};
 use tokio::time::Instant;
 
 use super::{Endpoint, Protocol};
-use crate::{
-    chaos::is_sabotaged,
-    graph::{Event, Gap, GapReason, Micros, Note, Notes, Progress},
-};
-
-pub const GAP_REMEDY: &str = "run `blocksieve backfill` to load what was missed";
+use crate::graph::{Event, Gap, GapReason, Micros, Note, Notes, Progress};
 
 const KEPT_GAPS: usize = 20;
 /// Jetstream v2's cursor is inclusive, so our last event should come back within this.
@@ -55,9 +50,7 @@ impl Resume {
         }
         let name = endpoint.note_name();
         // A note with no cursor, so that a stop before the first event loses nothing.
-        let is_unsaved = start == Start::LiveTip
-            && endpoint.protocol != Protocol::Tap
-            && !is_sabotaged("start-forgotten");
+        let is_unsaved = start == Start::LiveTip && endpoint.protocol != Protocol::Tap;
         Self {
             protocol: endpoint.protocol,
             name,
@@ -96,7 +89,6 @@ impl Resume {
             && self.awaiting_since.is_some()
             && matches!(self.start, Start::Own(1..))
             && !self.was_clamped
-            && !is_sabotaged("numbers-trusted")
     }
 
     pub(super) fn connected(&mut self) {
@@ -151,7 +143,7 @@ impl Resume {
         // One event from a clock that leapt must not hold the cursor ahead of those that follow.
         let is_ahead = self.protocol == Protocol::JetstreamV1 && self.progress.time > Micros::now();
         if Some(cursor) > self.progress.cursor || is_ahead {
-            if self.protocol == Protocol::JetstreamV1 && !is_sabotaged("order-trusted") {
+            if self.protocol == Protocol::JetstreamV1 {
                 let proven = self.progress.replay_from.or(self.progress.cursor);
                 self.progress.replay_from = proven.filter(|&proven| proven < cursor);
             }
@@ -196,9 +188,7 @@ impl Resume {
             }
             _ => {
                 self.progress.cursor = None;
-                let is_replayed = self.protocol == Protocol::JetstreamV1
-                    && missed.is_none()
-                    && !is_sabotaged("order-trusted");
+                let is_replayed = self.protocol == Protocol::JetstreamV1 && missed.is_none();
                 self.progress.replay_from = asked.filter(|_| is_replayed);
             }
         }
@@ -279,7 +269,7 @@ impl Resume {
         tracing::error!(
             source = self.name,
             cursor,
-            "events may have been missed: {}; {GAP_REMEDY}",
+            "events may have been missed: {}; `blocksieve status` gives the remedy",
             reason.cause()
         );
         gaps.push(Gap { reason, cursor, after, until: None, noticed: Micros::now() });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     graph::{GapReason, Micros, Note, Notes, Progress},
-    source::{Endpoint, Protocol, coverage},
+    source::{Endpoint, Protocol, cursors},
 };
 
 /// Jetstream reads cursors from here up as microseconds, and lower ones as sequence numbers.
@@ -53,7 +53,7 @@ impl Start {
     /// Goes on from whatever the store has that is latest: this source, another host, or a backfill.
     pub fn choose(endpoint: &Endpoint, notes: &Notes, given: Option<u64>) -> (Self, Progress) {
         let (protocol, name) = (endpoint.protocol, endpoint.note_name());
-        let mut progress = coverage::progress(notes, &name).cloned().unwrap_or_default();
+        let mut progress = cursors::progress(notes, &name).cloned().unwrap_or_default();
         let own = match (progress.replay_from, progress.cursor) {
             (Some(earlier), _) => Some(Self::Replay(earlier)),
             (None, cursor) => cursor.map(Self::Own),
@@ -64,10 +64,10 @@ impl Start {
         if !Note::is_of_stream(&name) {
             return (own.or(given.map(Self::Given)).unwrap_or(Self::LiveTip), progress);
         }
-        let followed = coverage::streams(notes).filter(|(_, stream)| stream.cursor.is_some());
+        let followed = cursors::streams(notes).filter(|(_, stream)| stream.cursor.is_some());
         let followed = followed.max_by_key(|(_, stream)| stream.updated);
         let mut other = followed.filter(|(other, _)| *other != name).map(|(_, stream)| stream.time);
-        if let Some((host, seq, time)) = coverage::archive_reached(notes)
+        if let Some((host, seq, time)) = cursors::archive_reached(notes)
             && followed.is_none_or(|(_, stream)| stream.time < time)
         {
             if protocol == Protocol::JetstreamV2 && host == endpoint.host() {
@@ -76,8 +76,8 @@ impl Start {
             }
             other = Some(time);
         }
-        let asked_for = coverage::streams(notes).map(|(_, stream)| stream.updated).min();
-        let needed_since = [asked_for, coverage::backfill_began(notes)].into_iter().flatten().min();
+        let asked_for = cursors::streams(notes).map(|(_, stream)| stream.updated).min();
+        let needed_since = [asked_for, cursors::backfill_began(notes)].into_iter().flatten().min();
         let start = match (other, own, given) {
             (Some(time), None, Some(given)) => Self::Handover(given, time),
             (Some(time), ..) => Self::Handover(rewound(protocol, time), time),

@@ -1,7 +1,7 @@
 //! Where each kind of host is asked to start, and which answers are gaps.
 
 use super::*;
-use crate::{graph::Backfill, source::coverage};
+use crate::{coverage, graph::Backfill};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -116,6 +116,6 @@ fn a_backfill_made_while_we_were_down_leaves_no_gap() {
         resume.clamped();
         resume.advance(700, Some(oldest_kept));
         save(&mut resume, &mut notes);
-        assert_eq!(coverage::open_gaps(&notes, Some("host")).count(), open);
+        assert_eq!(coverage::open_gaps(&notes, Some("host")).len(), open);
     }
 }

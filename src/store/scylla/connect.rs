@@ -66,9 +66,10 @@ impl fmt::Display for ScyllaUrl {
     }
 }
 
+/// How to reach ScyllaDB. The fields are as the `--store-*` flags of `blocksieve serve`.
 #[derive(Clone)]
 pub struct ScyllaOptions {
-    pub url: ScyllaUrl,
+    pub(crate) url: ScyllaUrl,
     /// User and password.
     pub credentials: Option<(String, String)>,
     pub tls: Option<Tls>,
@@ -103,11 +104,14 @@ impl AddressTranslator for Translation {
 }
 
 impl ScyllaOptions {
-    pub fn new(url: ScyllaUrl) -> Self {
-        let (timeout, addresses) = (Duration::from_secs(2), HashMap::new());
-        Self { url, credentials: None, tls: None, datacenter: None, addresses, timeout }
+    /// For `scylla://HOST:PORT[,HOST:PORT]/KEYSPACE`, with no credentials and no TLS.
+    pub fn new(url: &str) -> std::result::Result<Self, crate::Error> {
+        let url = url
+            .parse()
+            .map_err(|cause| crate::Error::new(crate::ErrorKind::InvalidInput, cause))?;
+        let (credentials, tls, datacenter, addresses) = Default::default();
+        Ok(Self { url, credentials, tls, datacenter, addresses, timeout: Duration::from_secs(2) })
     }
-
     pub(super) async fn connect(&self) -> Result<Cluster> {
         let mut profile =
             ExecutionProfile::builder().request_timeout(Some(self.timeout)).build().into_handle();

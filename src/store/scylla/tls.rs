@@ -16,6 +16,7 @@ use rustls::{
 
 use crate::store::{Result, StoreError};
 
+/// TLS to ScyllaDB. The default trusts the system's authorities.
 #[derive(Clone, Default)]
 pub struct Tls {
     /// Trusted in place of the system's authorities.

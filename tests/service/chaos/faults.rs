@@ -113,9 +113,7 @@ impl Cluster {
         ]
         .concat();
         let mut command = self.nodes[node].site.command("serve", &flags);
-        command
-            .env("BLOCKSIEVE_CRASH_AT", crash_at)
-            .envs(std::env::var("CHAOS_SABOTAGE").map(|what| ("BLOCKSIEVE_SABOTAGE", what)));
+        command.env("BLOCKSIEVE_CRASH_AT", crash_at);
         let instance = Instance::spawn(command).await;
         self.addresses.lock().unwrap()[node] = instance.url.clone();
         self.nodes[node].instance = Some(instance);

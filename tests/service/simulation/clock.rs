@@ -2,10 +2,7 @@
 
 use std::cell::Cell;
 
-use blocksieve::unstable::{
-    chaos::{SIMULATED, Simulated},
-    graph::Micros,
-};
+use blocksieve::unstable::{chaos::SIMULATED, graph::Micros};
 use tokio::time::Instant;
 
 /// 2026-12-26.
@@ -15,9 +12,9 @@ thread_local! {
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-pub fn start(sabotage: &'static str) {
+pub fn start() {
     BEGAN.set(Some(Instant::now()));
-    SIMULATED.set(Some(Simulated { clock: (EPOCH, Instant::now()), sabotage }));
+    SIMULATED.set(Some((EPOCH, Instant::now())));
 }
 
 pub fn true_time() -> Micros {
@@ -27,5 +24,5 @@ pub fn true_time() -> Micros {
 /// Sets the instances' wall clock this far from the truth.
 pub fn skew(seconds: i64) {
     let clock = (true_time().0 + seconds * 1_000_000, Instant::now());
-    SIMULATED.set(SIMULATED.get().map(|simulated| Simulated { clock, ..simulated }));
+    SIMULATED.set(Some(clock));
 }

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::{
     client::{Client, Line},
     clock,
+    judge::MAX_LAG,
     world::{REPLICAS, World, pause},
 };
 
@@ -45,6 +46,13 @@ pub enum Fault {
     SyncThenGap,
     SkipAheadAndCut,
     AcksLost,
+    /// The host sends nothing for longer than `--max-lag`, but answers pings.
+    StreamStalls,
+    /// After such an outage, the replay stops for a while near its beginning.
+    ReplayPauses,
+    /// Likewise, just after an event that its host dated ahead.
+    MisdatedInReplay,
+    BsyncFailsHalfWay,
 }
 
 use Fault::*;
@@ -72,6 +80,17 @@ const COMMON: [Fault; 19] = [
 ];
 
 impl Fault {
+    /// Those that outlast `--max-lag`. Tap cannot stall visibly, since it may have nothing to send.
+    pub fn long_ones(protocol: Protocol) -> &'static [Self] {
+        match protocol {
+            Protocol::Tap => &[BsyncFailsHalfWay],
+            Protocol::Firehose => {
+                &[BsyncFailsHalfWay, StreamStalls, ReplayPauses, MisdatedInReplay]
+            }
+            _ => &[BsyncFailsHalfWay, StreamStalls, ReplayPauses],
+        }
+    }
+
     /// One time in three, one that only this protocol's hosts have.
     pub fn draw(protocol: Protocol, random: &mut Rng) -> Self {
         let own = match protocol {
@@ -82,7 +101,11 @@ impl Fault {
             Protocol::JetstreamV1 => &[SkipAheadAndCut, RevisionsAhead],
             _ => &[AcksLost],
         };
-        let faults = if random.u8(..3) == 0 { own } else { &COMMON };
+        let faults = match random.u8(..60) {
+            0 => Self::long_ones(protocol),
+            1..=20 => own,
+            _ => &COMMON,
+        };
         faults[random.usize(..faults.len())]
     }
 
@@ -122,6 +145,10 @@ impl World {
 
     /// The first start, and a kill before the stream has had anything to say.
     pub async fn begin(&self, random: &mut Rng) {
+        if let Some(bsync) = &self.bsync {
+            (0..10).for_each(|_| bsync.act(2 * MAX_LAG));
+            bsync.state().replies_left = Some(1);
+        }
         self.start(0).await;
         pause(1000..2000).await;
         self.kill(0);
@@ -129,9 +156,35 @@ impl World {
             pause(20..100).await;
             self.change(|hosts| hosts.act(random));
         }
+        self.change(|hosts| hosts.publish_a_mute());
         for number in 0..REPLICAS {
             self.start(number).await;
         }
+        for is_loaded in [false, true] {
+            if is_loaded {
+                self.declare_complete().await;
+            }
+            for number in (0..REPLICAS).cycle().take(30) {
+                pause(300..400).await;
+                self.ask(number).await;
+            }
+        }
+        self.bsync.as_ref().inspect(|bsync| bsync.state().replies_left = None);
+    }
+
+    /// The host keeps its sockets open and sends nothing, for longer than `--max-lag`. Returns a place
+    /// just after the first few events that it has kept back.
+    async fn stall(&self, misdated: Option<Duration>) -> usize {
+        let from = self.network.hosts().log.len();
+        (self.network.wire().held_from, self.network.wire().is_sleepy) = (Some(from), true);
+        self.network.hosts().tick();
+        misdated.inspect(|&ahead| self.network.hosts().tick_dated(clock::true_time().plus(ahead)));
+        let resumed = self.network.hosts().log.len();
+        self.network.wire().is_sleepy = false;
+        pause(5000..6000).await;
+        self.network.wire().is_sleepy = true;
+        tokio::time::sleep(MAX_LAG).await;
+        resumed
     }
 
     pub async fn crash_store(&self, random: &mut Rng) {
@@ -141,7 +194,7 @@ impl World {
     }
 
     async fn rebuild(&self, number: usize) {
-        let gate = self.with_node(number, |node| node.gate.clone()).unwrap();
+        let gate = self.with_node(number, |node| node.coverage.gate.clone()).unwrap();
         self.replicas[number].client.set(Line::Slow(200));
         let _ = timeout(Duration::from_secs(60), gate.rebuild()).await;
         self.replicas[number].client.set(Line::Open);
@@ -179,8 +232,9 @@ impl World {
             LongAbsence => {
                 self.kill(number);
                 pause(10_000..20_000).await;
-                let recovery =
-                    self.writer().and_then(|at| self.with_node(at, |node| node.recovery.clone()));
+                let recovery = self
+                    .writer()
+                    .and_then(|at| self.with_node(at, |node| node.coverage.recovery.clone()));
                 if let Some(recovery) = recovery {
                     let _ = recovery.trim_log(Duration::ZERO).await;
                 }
@@ -253,6 +307,27 @@ impl World {
                 .await;
                 while self.network.wire().skips_ahead {
                     pause(100..200).await;
+                }
+            }
+            StreamStalls | ReplayPauses | MisdatedInReplay => {
+                let ahead = [MAX_LAG, Duration::from_secs(86_400)][random.usize(..2)];
+                self.network.wire().is_down = fault != StreamStalls;
+                self.network.wire().cuts += u64::from(fault != StreamStalls);
+                let resumed = self.stall((fault == MisdatedInReplay).then_some(ahead)).await;
+                if fault != StreamStalls {
+                    (self.network.wire().held_from, self.network.wire().is_down) =
+                        (Some(resumed), false);
+                }
+                pause(20_000..30_000).await;
+                (self.network.wire().held_from, self.network.wire().is_sleepy) = (None, false);
+            }
+            BsyncFailsHalfWay => {
+                if let Some(bsync) = &self.bsync {
+                    self.network.wire().is_sleepy = true;
+                    (0..7).for_each(|_| bsync.act(Duration::ZERO));
+                    bsync.state().replies_left = Some(1);
+                    tokio::time::sleep(MAX_LAG + Duration::from_secs(10)).await;
+                    (bsync.state().replies_left, self.network.wire().is_sleepy) = (None, false);
                 }
             }
             AcksLost => {

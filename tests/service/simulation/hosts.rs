@@ -172,13 +172,26 @@ impl Hosts {
         }
     }
 
-    /// An event of no consequence, which moves the cursor.
+    /// Events of no consequence, from other accounts, which move the cursor.
     pub fn tick(&mut self) {
-        self.publish(
-            0,
-            json!({"did": name(0), "kind": "identity", "identity": {}}),
-            self.truth.step,
-        );
+        (0..3).for_each(|_| self.tick_dated(true_time()));
+    }
+
+    /// One of those, from a host whose clock says this.
+    pub fn tick_dated(&mut self, time: Micros) {
+        let did = format!("did:web:bystander{}", self.log.len());
+        self.publish(0, json!({"did": did, "kind": "identity", "identity": {}}), self.truth.step);
+        self.log.last_mut().unwrap().event["host_time"] = json!(time.to_string());
+    }
+
+    /// Anyone can put such a record in their repository.
+    pub fn publish_a_mute(&mut self) {
+        let mut event = block(&name(2), &name(3), "mute", 0);
+        (event["commit"]["collection"], event["since"]) =
+            (json!("app.bsky.graph.mute"), json!(self.rev(2)));
+        event["commit"]["record"]["$type"] = json!("app.bsky.graph.mute");
+        event["commit"]["rev"] = json!(self.next_rev(2));
+        self.publish(2, event, self.truth.step);
     }
 
     fn active_account(&mut self, random: &mut Rng) -> usize {

@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use blocksieve::unstable::graph::Flags;
+use blocksieve::unstable::graph::{Flags, Micros};
 use tokio::time::Instant;
 
 use super::{
+    bsync::MUTER,
     clock::true_time,
     hosts::Hosts,
     truth::{ACCOUNTS, Step, Truth},
@@ -14,6 +15,10 @@ use super::{
 
 /// The instances' `--max-staleness`.
 pub const STALENESS: Duration = Duration::from_secs(2);
+
+/// The default `--max-lag`, and time for an instance to hear that it has passed. Whatever the hosts
+/// did that long ago must be in an answer, whether or not they have sent it.
+pub const MAX_LAG: Duration = Duration::from_secs(300 + 15);
 
 pub fn pairs() -> impl Iterator<Item = (usize, usize)> {
     (0..ACCOUNTS).flat_map(|a| (0..ACCOUNTS).map(move |b| (a, b))).filter(|(a, b)| a != b)
@@ -31,11 +36,16 @@ pub struct Mute {
 pub struct Question {
     pub began: Instant,
     pub min_position: u64,
+    pub has_mutes: bool,
 }
 
 pub struct Judge {
     /// Each step that the store has acknowledged, and when.
     acknowledged: Vec<(Instant, Step)>,
+    /// Each step since everything last agreed, and when the hosts took it.
+    taken: Vec<(Instant, Step)>,
+    /// Until then the store lacks what is older than the stream.
+    pub is_loaded: bool,
     /// Every record that has stood, and every owner that has been active, since everything last
     /// agreed. A yes may rest on any of them: removals are slow on purpose, and reads not atomic.
     lately: Truth,
@@ -54,6 +64,8 @@ impl Judge {
         let unmuted = Mute { is_muted: false, acknowledged: Some((Instant::now(), 0)) };
         Self {
             acknowledged: Vec::new(),
+            taken: Vec::new(),
+            is_loaded: false,
             lately: Truth::new(),
             allows_revivals: false,
             mutes: [unmuted; ACCOUNTS],
@@ -71,6 +83,7 @@ impl Judge {
 
     /// Call after every change to the truth.
     pub fn watch(&mut self, hosts: &mut Hosts) {
+        self.taken.push((Instant::now(), hosts.truth.step));
         for (author, content) in hosts.truth.made.drain(..) {
             let lately = &mut self.lately.repositories[author].records;
             if lately.values().all(|known| known.0 != content) {
@@ -88,19 +101,23 @@ impl Judge {
     pub fn settle(&mut self, truth: &Truth) {
         self.acknowledged = vec![(Instant::now() - STALENESS, truth.step)];
         self.lately = truth.clone();
+        self.taken.clear();
     }
 
     /// Notes a wrong answer, and returns whether this one is the present truth exactly.
     pub fn weigh(
         &mut self,
         Hosts { truth, untold, .. }: &Hosts,
+        bsync: &[(Micros, usize, bool)],
         question: &Question,
         answer: &[Flags],
     ) -> bool {
         let is_due = |since: Instant| since + STALENESS <= question.began;
         let due = self.acknowledged.iter().rfind(|(at, _)| is_due(*at)).map_or(0, |due| due.1);
-        let mut is_exact = true;
-        let mut wrong = Vec::new();
+        let overdue = self.taken.iter().rfind(|(at, _)| *at + MAX_LAG <= question.began);
+        let (due, mut is_exact) = (due.max(overdue.map_or(0, |overdue| overdue.1)), true);
+        let mut wrong =
+            Vec::from_iter((!self.is_loaded).then(|| "an answer before any load".into()));
         for ((a, b), flags) in pairs().zip(answer) {
             let directions = [
                 (a, b, [Flags::BLOCKING, Flags::BLOCKING_BY_LIST]),
@@ -127,6 +144,16 @@ impl Judge {
                     {
                         wrong.push(format!("a wrong yes: {from} does not block {to} {how}"));
                     }
+                }
+            }
+            if !question.has_mutes {
+                continue;
+            }
+            let last = bsync.iter().rfind(|(_, subject, _)| (a, b) == (MUTER, *subject));
+            if a != 0 && flags.intersects(Flags::MUTED) != last.is_some_and(|last| last.2) {
+                is_exact = false;
+                if last.is_none_or(|last| last.0.plus(MAX_LAG) < true_time()) {
+                    wrong.push(format!("a wrong mute: of {b} by {a}"));
                 }
             }
             let Mute { is_muted, acknowledged } = self.mutes[b];

@@ -59,7 +59,7 @@ async fn race(no_lists: Lists) {
     let store = Client::new(&Server::default(), Line::Raced, true);
     let (recovery, mut recovery_task) = Recovery::new(store.clone(), || true);
     recovery_task.settle(std::time::Duration::MAX).await.unwrap();
-    let (keeper, task) = Keeper::alone(recovery);
+    let (keeper, task) = Keeper::alone(recovery, Arc::default());
     spawn(task.run());
     keeper.poll().await;
     rebuild(&keeper, &store, no_lists.clone()).await;
@@ -81,34 +81,24 @@ async fn race(no_lists: Lists) {
     let reading = spawn(async move {
         for _ in 0..4 {
             polled.poll().await;
-            check(&polled.0.trusted().unwrap());
+            check(&polled.0.view().unwrap());
             yield_now().await;
         }
     });
     rebuild(&keeper, &store, no_lists).await;
     writing.await.unwrap();
     reading.await.unwrap();
-    let view = keeper.0.trusted().unwrap();
+    let view = keeper.0.view().unwrap();
     assert_eq!(view.position(), ENTRIES);
     check(&view);
 }
 
-fn race_many_times(sabotage: &'static str) {
-    super::clock::start(sabotage);
+#[test]
+fn an_insert_racing_a_swap_is_never_lost() {
+    super::clock::start();
     let no_lists = Lists::new(ListEdits::default());
     let mut config = shuttle::Config::new();
     config.stack_size = 1 << 20;
     shuttle::Runner::new(shuttle::scheduler::RandomScheduler::new_from_seed(1, 1000), config)
         .run(move || block_on(race(no_lists.clone())));
-}
-
-#[test]
-fn an_insert_racing_a_swap_is_never_lost() {
-    race_many_times("");
-}
-
-#[test]
-#[should_panic(expected = "is missing")]
-fn a_keeper_that_drops_keys_during_a_scan_loses_the_race() {
-    race_many_times("keys-during-scan");
 }

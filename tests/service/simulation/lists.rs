@@ -2,13 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use blocksieve::unstable::{graph::EdgeKind, lookup::Lookup, store::Direction};
+use blocksieve::{
+    Flags, Sieve,
+    unstable::{graph::EdgeKind, store::Direction},
+};
 
 use super::truth::{ACCOUNTS, Content, OWNERS, Truth, name};
 use crate::support::list_uri;
 
 /// The first listing that is not the truth's. An inactive owner's records may not have come yet.
-pub async fn difference(lookup: &Lookup, truth: &Truth) -> Option<String> {
+pub async fn difference(sieve: &Sieve, truth: &Truth) -> Option<String> {
+    let Ok(lookup) = sieve.enter(Flags::BLOCKS.into()).await else {
+        return Some("no listing".into());
+    };
     let is_active = |account: &usize| truth.repositories[*account].status.0 == "active";
     let holds = |author: usize, content| {
         truth.repositories[author].records.values().any(|record| record.0 == content)

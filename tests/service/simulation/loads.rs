@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use blocksieve::unstable::{
-    graph::{Flags, Load},
-    ingest::{
-        Ingest, LocalSink,
-        bulk::{Loader, Plan, Share},
+use blocksieve::{
+    Ask, Caveats,
+    unstable::{
+        graph::{Flags, Load},
+        ingest::{
+            Ingest, LocalSink,
+            bulk::{Loader, Plan, Share},
+        },
+        source::{Protocol, wire},
+        store::Rows,
     },
-    source::{Protocol, wire},
-    store::Rows,
 };
 use fastrand::Rng;
 use indicatif::ProgressBar;
@@ -47,15 +50,17 @@ async fn load(world: &World, plan: &Plan) -> anyhow::Result<()> {
 
 /// How many of the blocks a replica reports, if it answers.
 async fn reported(world: &World, replica: usize) -> Option<usize> {
-    let (lookup, subject) = (world.with_node(replica, |node| node.lookup.clone())?, did("b"));
+    let (sieve, subject) = (world.with_node(replica, |node| node.sieve.clone())?, did("b"));
     let actors: Vec<_> = (0..BLOCKS).map(|number| did(&format!("a{number}"))).collect();
     let pairs: Vec<_> = actors.iter().map(|actor| (&**actor, &*subject)).collect();
-    Some(lookup.check(&pairs, Flags::BLOCKING).await.ok()?.matches.len())
+    // The fence must hold whatever a request allows.
+    let ask = Ask::from(Flags::BLOCKING).allow(Caveats::all());
+    Some(sieve.enter(ask).await.ok()?.check(&pairs).await.ok()?.matches.len())
 }
 
 async fn story(seed: u64) -> Result<(), String> {
     let (world, folder, mut random) = (
-        World::new(Protocol::JetstreamV2, true),
+        World::new(Protocol::JetstreamV2, true, false),
         tempfile::tempdir().unwrap(),
         Rng::with_seed(seed),
     );
@@ -120,18 +125,7 @@ async fn story(seed: u64) -> Result<(), String> {
     }
 }
 
-fn simulate(sabotage: &'static str) -> Result<(), String> {
-    (1..9).try_for_each(|seed| seeded(seed, sabotage, story(seed)))
-}
-
 #[test]
 fn no_answer_comes_from_part_of_a_load() {
-    simulate("").unwrap();
-}
-
-#[test]
-fn catches_a_fence_that_is_ignored_or_lifted_too_soon() {
-    for sabotage in ["no-fence", "unsynced-load"] {
-        assert!(simulate(sabotage).expect_err(sabotage).contains("wrong no"));
-    }
+    (1..9).try_for_each(|seed| seeded(seed, story(seed))).unwrap();
 }

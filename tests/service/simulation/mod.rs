@@ -1,6 +1,7 @@
 //! The real sources, resolver, log, recovery, gate and lookups of three replicas, on one thread and a
 //! clock that the test owns, through seeded faults. `scripts/simulate` runs it at length.
 
+mod bsync;
 mod client;
 mod clock;
 mod faults;
@@ -40,16 +41,22 @@ struct Tally {
     entries: u64,
 }
 
-async fn live(seed: u64, tally: &mut Tally) -> Result<(), String> {
+/// `chosen` are the faults to meet, in place of random ones.
+async fn live(seed: u64, chosen: Option<&[Fault]>, tally: &mut Tally) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
     let protocol = PROTOCOLS[seed as usize % PROTOCOLS.len()];
-    let world = World::new(protocol, random.bool());
+    let world = World::new(
+        protocol,
+        random.bool(),
+        seed % 4 == 1 || chosen == Some(&[Fault::BsyncFailsHalfWay]),
+    );
     world.server.state().whole_records = seed.is_multiple_of(3).then_some(2);
     world.begin(&mut random).await;
     world.import(client::Line::Open).await?;
     world.settle().await.map_err(|cause| format!("at its start: {cause}"))?;
-    for number in 1..=FAULTS_A_WORLD {
-        let fault = Fault::draw(protocol, &mut random);
+    for number in 1..=chosen.map_or(FAULTS_A_WORLD, <[_]>::len) {
+        let fault =
+            chosen.map_or_else(|| Fault::draw(protocol, &mut random), |chosen| chosen[number - 1]);
         tracing::info!("at {}: {fault:?}", clock::true_time());
         let outcome = endure(&world, fault, &mut random).await;
         outcome
@@ -94,26 +101,22 @@ async fn endure(world: &World, fault: Fault, random: &mut Rng) -> Result<(), Str
     }
 }
 
-/// Runs a world for each seed, with one of the product's faults put back if `sabotage` names it.
-fn simulate(seeds: std::ops::Range<u64>, sabotage: &'static str) -> Result<Tally, String> {
+/// Runs a world for each seed.
+fn simulate(seeds: std::ops::Range<u64>) -> Result<Tally, String> {
     let mut tally = Tally::default();
     for seed in seeds {
-        seeded(seed, sabotage, live(seed, &mut tally))?;
+        seeded(seed, live(seed, None, &mut tally))?;
     }
     Ok(tally)
 }
 
-fn seeded(
-    seed: u64,
-    sabotage: &'static str,
-    story: impl Future<Output = Result<(), String>>,
-) -> Result<(), String> {
+fn seeded(seed: u64, story: impl Future<Output = Result<(), String>>) -> Result<(), String> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     #[cfg(tokio_unstable)]
     runtime.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
     fastrand::seed(seed);
     let outcome = runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-        clock::start(sabotage);
+        clock::start();
         story.await
     });
     outcome.map_err(|cause| format!("seed {seed} failed {cause}"))
@@ -131,7 +134,7 @@ fn survives_its_faults() {
     let (first, faults) =
         (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(300));
     let seeds = first..first + faults.div_ceil(FAULTS_A_WORLD as u64);
-    let Tally { faults, answers, entries } = simulate(seeds, "").unwrap();
+    let Tally { faults, answers, entries } = simulate(seeds).unwrap();
     let count: u64 = faults.values().sum();
     println!("{count} faults, {entries} log entries, {answers} answers, none wrong: {faults:?}");
 }
@@ -139,36 +142,36 @@ fn survives_its_faults() {
 #[test]
 #[cfg(tokio_unstable)]
 fn a_seed_replays_exactly() {
-    assert_eq!(simulate(7..8, "").unwrap(), simulate(7..8, "").unwrap());
+    assert_eq!(simulate(7..8).unwrap(), simulate(7..8).unwrap());
 }
 
-/// A test for each fault that `is_sabotaged` can put back, and the words of its discovery.
-macro_rules! catches {
-    ($($test:ident: $fault:literal, $sign:literal;)*) => { $(
-        #[test]
-        fn $test() {
-            let failure = simulate(1..100, $fault).expect_err("the fault went unnoticed");
-            println!("{}: {failure}", $fault);
-            assert!($sign.split('|').any(|sign| failure.contains(sign)), "{failure}");
+/// Meets one of the long faults, which the random worlds seldom do, on every protocol that can have it.
+fn refuses_through(fault: Fault) {
+    for seed in 2..7 {
+        if Fault::long_ones(PROTOCOLS[seed as usize % PROTOCOLS.len()]).contains(&fault) {
+            seeded(seed, live(seed, Some(&[fault]), &mut Tally::default())).unwrap();
         }
-    )* };
+    }
 }
 
-catches! {
-    catches_answers_from_rows_that_were_lost: "lookups-ignore-recovery", "wrong|is lost";
-    catches_a_restart_that_goes_unnoticed: "restart-unnoticed", "wrong|is lost|never";
-    catches_a_gate_thrown_away_after_a_crash: "crash-as-restore", "thrown away";
-    catches_a_redo_after_one_timeout: "redo-on-timeout", "redone for nothing";
-    catches_a_reader_that_redoes: "readers-redo", "a reader tried to write";
-    catches_an_import_that_never_ends: "endless-import", "an import never ended";
-    catches_a_writer_with_no_stream: "idle-writer", "never read to its end";
-    catches_an_entry_from_a_clock_days_ahead: "own-clock", "never";
-    catches_a_scan_across_a_crash: "scan-across-a-crash", "wrong no|is lost|never came";
-    catches_keys_dropped_during_a_scan: "keys-during-scan", "wrong no|is lost|never came";
-    catches_a_memory_that_is_stale: "stale-memory", "wrong|is lost|never came";
-    catches_reused_numbers_being_trusted: "numbers-trusted", "NumbersReused";
-    catches_a_cursor_that_skips_ahead: "order-trusted", "SkipAheadAndCut";
-    catches_a_forgotten_start: "start-forgotten", "at its start";
-    catches_a_sweep_across_a_gap: "sweep-across-a-gap", "SyncThenGap";
-    catches_a_dropped_commit_going_unnoticed: "chains-unchecked", "RelayDropsCommit";
+#[test]
+fn refuses_while_the_stream_stalls() {
+    refuses_through(Fault::StreamStalls);
+}
+
+#[test]
+fn refuses_while_a_replay_pauses() {
+    refuses_through(Fault::ReplayPauses);
+}
+
+#[test]
+fn refuses_after_a_misdated_event() {
+    for seed in [2, 7, 12, 22] {
+        seeded(seed, live(seed, Some(&[Fault::MisdatedInReplay]), &mut Tally::default())).unwrap();
+    }
+}
+
+#[test]
+fn refuses_mutes_while_bsync_fails() {
+    refuses_through(Fault::BsyncFailsHalfWay);
 }

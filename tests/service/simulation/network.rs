@@ -46,6 +46,8 @@ pub struct Wire {
     /// The next replay sends one event, then the newest, and is cut.
     pub skips_ahead: bool,
     pub ignores_acks: bool,
+    /// Accounts do little, as at night.
+    pub is_sleepy: bool,
     /// Tap's events that are not to be sent again.
     acked: BTreeSet<usize>,
 }

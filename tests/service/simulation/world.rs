@@ -5,20 +5,24 @@ use std::{
     time::Duration,
 };
 
-use blocksieve::unstable::{
-    app::{Node, NodeOptions, Sources},
-    gate::{GateOptions, Seal},
-    graph::{Event, Flags, MuteScope, Subject},
-    log::Destination,
-    lookup::Lookup,
-    source::{Protocol, coverage},
-    store::{Entry, Row},
+use blocksieve::{
+    Ask, Caveats, ErrorKind, Sieve,
+    unstable::{
+        app::{Node, NodeOptions, Sources},
+        gate::GateOptions,
+        graph::{Event, Flags, MuteScope, Subject},
+        ingest::{LocalSink, declare_complete},
+        log::Destination,
+        source::{Protocol, cursors},
+        store::{Entry, Row},
+    },
 };
 use fastrand::Rng;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
+    bsync::Bsync,
     client::{Client, Line},
     hosts::Hosts,
     judge::{Judge, Mute, Question, STALENESS, pairs},
@@ -42,6 +46,8 @@ pub struct Replica {
 pub struct World {
     pub server: Server,
     pub network: Network,
+    /// In other worlds mutes come by the API alone.
+    pub bsync: Option<Bsync>,
     pub replicas: Vec<Replica>,
     pub judge: Mutex<Judge>,
 }
@@ -52,7 +58,7 @@ pub async fn pause(millis: std::ops::Range<u64>) {
 
 impl World {
     /// In some worlds the last replica may only read.
-    pub fn new(protocol: Protocol, reader_may_write: bool) -> Self {
+    pub fn new(protocol: Protocol, reader_may_write: bool, has_bsync: bool) -> Self {
         let server = Server::default();
         let replica = |number| Replica {
             node: Mutex::default(),
@@ -60,7 +66,13 @@ impl World {
             folder: tempfile::tempdir().unwrap(),
         };
         let replicas = (0..REPLICAS).map(replica).collect();
-        Self { server, network: Network::new(protocol), replicas, judge: Mutex::new(Judge::new()) }
+        Self {
+            server,
+            network: Network::new(protocol),
+            bsync: has_bsync.then(Bsync::default),
+            replicas,
+            judge: Mutex::new(Judge::new()),
+        }
     }
 
     pub fn with_node<T>(&self, number: usize, get: impl FnOnce(&mut Node) -> T) -> Option<T> {
@@ -79,32 +91,25 @@ impl World {
             let options = NodeOptions {
                 address: number.to_string(),
                 gate: GateOptions {
-                    data_dir: folder.path().into(),
-                    enabled: true,
-                    false_positive_rate: 0.001,
-                    sealed_false_positive_rate: 0.0001,
-                    seal: Seal::Auto,
-                    labels: false,
                     max_staleness: STALENESS,
+                    ..GateOptions::usual(folder.path().into())
                 },
                 sources: Sources {
                     stream: (number != READER).then(|| self.network.endpoint()),
-                    archive: None,
-                    cursor: None,
-                    stream_timeout: Duration::from_secs(30),
                     resync_grace: Duration::from_secs(3),
                     repos: Some(Arc::new(self.network.clone())),
                     dialer: Arc::new(self.network.clone()),
-                    labelers: Vec::new(),
-                    bsync: None,
+                    bsync: self
+                        .bsync
+                        .clone()
+                        .filter(|_| number != READER)
+                        .map(|bsync| Arc::new(bsync) as _),
+                    ..Sources::default()
                 },
-                max_lag: Duration::from_secs(300),
-                is_strict: false,
-                max_store_reads: 512,
                 // It would mend the very damage that is looked for.
                 audits_per_second: 0,
                 log_retention: Duration::from_secs(300),
-                authorities: Vec::new(),
+                ..NodeOptions::usual(folder.path().into())
             };
             match Node::start(client.clone(), options).await {
                 Ok(started) => *node.lock().unwrap() = Some(started),
@@ -117,6 +122,10 @@ impl World {
     pub async fn act(&self, mut random: Rng) {
         loop {
             pause(20..400).await;
+            // Slowly while nothing is sent, or a backlog would take long to simulate.
+            if self.network.wire().is_sleepy && random.u8(..40) > 0 {
+                continue;
+            }
             self.change(|hosts| hosts.act(&mut random));
             self.judge.lock().unwrap().acknowledge(self.acknowledged().1);
         }
@@ -140,6 +149,10 @@ impl World {
         loop {
             pause(100..3000).await;
             let subject = fastrand::usize(1..ACCOUNTS);
+            self.bsync
+                .as_ref()
+                .filter(|_| !self.network.wire().is_sleepy)
+                .inspect(|bsync| bsync.act(Duration::ZERO));
             let is_muted = !self.judge.lock().unwrap().mutes[subject].is_muted;
             self.judge.lock().unwrap().mutes[subject] = Mute { is_muted, acknowledged: None };
             self.finish_write(subject).await;
@@ -195,23 +208,44 @@ impl World {
 
     /// Status names a cursor and a position, and clients take the one to be included in the other.
     fn check_cursor(&self, number: usize) {
-        let Some(gate) = self.with_node(number, |node| node.gate.clone()) else { return };
-        for (_, at) in coverage::streams(&gate.notes()) {
-            if self.server.state().cursors[&(at.cursor, at.updated)] > gate.position() {
+        let Some(mirror) = self.with_node(number, |node| node.coverage.mirror.clone()) else {
+            return;
+        };
+        for (_, at) in cursors::streams(&mirror.notes()).filter(|(_, at)| at.cursor.is_some()) {
+            if self.server.state().cursors[&(at.cursor, at.updated)] > mirror.position() {
                 self.judge.lock().unwrap().wrong = Some("a cursor ahead of its position".into());
             }
         }
     }
 
     /// Whether the replica answered, with exactly the truth. No answer is never a wrong one.
-    async fn ask(&self, number: usize) -> bool {
-        let Some(lookup) = self.with_node(number, |node| node.lookup.clone()) else { return false };
+    pub async fn ask(&self, number: usize) -> bool {
+        let Some(sieve) = self.with_node(number, |node| node.sieve.clone()) else { return false };
         let written =
             self.judge.lock().unwrap().mutes.map(|mute| mute.acknowledged.map_or(0, |at| at.1));
         let min_position = if fastrand::bool() { written.into_iter().max().unwrap() } else { 0 };
-        let question = Question { began: Instant::now(), min_position };
-        let Some(answer) = check(&lookup, min_position).await else { return false };
-        self.judge.lock().unwrap().weigh(&self.network.hosts(), &question, &answer)
+        let began = Instant::now();
+        let Some((answer, has_mutes)) = check(&sieve, min_position).await else { return false };
+        let overrules_mutes = sieve
+            .enter_to_overrule(Flags::ALL)
+            .await
+            .is_ok_and(|reading| reading.flags != Flags::BLOCKS);
+        let (question, judge) =
+            (Question { began, min_position, has_mutes }, &mut *self.judge.lock().unwrap());
+        if overrules_mutes && self.bsync.is_none() {
+            judge.wrong = Some("some mutes were taken for all".into());
+        }
+        let bsync = self.bsync.as_ref().map(|bsync| bsync.state().operations.clone());
+        judge.weigh(&self.network.hosts(), bsync.as_deref().unwrap_or_default(), &question, &answer)
+            && (has_mutes || bsync.is_none())
+    }
+
+    /// As an operator would after a load, and after a gap.
+    pub async fn declare_complete(&self) {
+        self.judge.lock().unwrap().is_loaded = true;
+        if let Some(ingest) = self.with_node(0, |node| node.ingest.clone()) {
+            let _ = declare_complete(&LocalSink::of(ingest)).await;
+        }
     }
 
     /// With every fault over, all replicas must come to the truth by themselves.
@@ -228,8 +262,17 @@ impl World {
                     break;
                 }
             }
+            if self.with_node(0, |node| node.coverage.verdict().caveats.contains(Caveats::GAP))
+                == Some(true)
+            {
+                self.declare_complete().await;
+            }
             for number in 0..REPLICAS {
                 while !self.ask(number).await && self.judge.lock().unwrap().wrong.is_none() {
+                    // Tap shows that it is current by having nothing to send.
+                    if self.network.protocol != Protocol::Tap {
+                        self.network.hosts().tick();
+                    }
                     pause(200..400).await;
                 }
             }
@@ -267,9 +310,9 @@ impl World {
 
     /// Whether the reader lists each list's members and subscribers as they are, from both ends.
     async fn lists_agree(&self) -> bool {
-        let Some(lookup) = self.with_node(READER, |node| node.lookup.clone()) else { return false };
+        let Some(sieve) = self.with_node(READER, |node| node.sieve.clone()) else { return false };
         let truth = self.network.hosts().truth.clone();
-        let difference = lists::difference(&lookup, &truth).await;
+        let difference = lists::difference(&sieve, &truth).await;
         difference
             .map(|difference| self.judge.lock().unwrap().last_difference = difference)
             .is_none()
@@ -290,21 +333,28 @@ impl World {
     /// Whether the whole stream is stored, no resync is open, and every gate is at the head.
     fn is_idle(&self) -> bool {
         let (stored, state) = (self.acknowledged().0, self.server.state());
-        let is_current =
-            |node: &mut Node| node.gate.is_ready() && node.gate.position() >= state.acknowledged.0;
+        let is_current = |node: &mut Node| {
+            node.coverage.is_warm() && node.coverage.mirror.position() >= state.acknowledged.0
+        };
         stored == self.network.hosts().log.len()
             && !state.rows().any(|row| matches!(row, Row::Resync(..)))
             && (0..REPLICAS).all(|number| self.with_node(number, is_current) == Some(true))
     }
 }
 
-async fn check(lookup: &Lookup, min_position: u64) -> Option<Vec<Flags>> {
+/// The flags of every pair, and whether mutes are among them.
+async fn check(sieve: &Sieve, min_position: u64) -> Option<(Vec<Flags>, bool)> {
     let names: Vec<_> = (0..ACCOUNTS).map(name).collect();
     let pairs: Vec<_> = pairs().map(|(a, b)| (&*names[a], &*names[b])).collect();
-    lookup.wait_for(Some(min_position)).await.ok()?;
+    let reading = match sieve.enter(Ask::from(Flags::ALL).min_position(min_position)).await {
+        Err(error) if error.kind() == ErrorKind::Incomplete(Caveats::NO_MUTES) => {
+            sieve.enter(Flags::BLOCKS.into()).await.ok()?
+        }
+        reading => reading.ok()?,
+    };
     let mut answer = vec![Flags::NONE; pairs.len()];
-    for (pair, flags) in lookup.check(&pairs, Flags::ALL).await.ok()?.matches {
+    for (pair, flags) in reading.check(&pairs).await.ok()?.matches {
         answer[pair] = flags;
     }
-    Some(answer)
+    Some((answer, reading.flags == Flags::ALL))
 }

@@ -1,0 +1,27 @@
+//! What the stored notes say was loaded, and what was missed since.
+
+use crate::{
+    graph::{Backfill, Gap, Notes},
+    source::cursors::{backfills, stream_gaps},
+};
+
+/// The whole backfill that counts: the network's if there is one, and of those the latest. One
+/// server's repositories count only for an instance that follows that server.
+pub fn whole_backfill<'a>(notes: &'a Notes, stream_host: Option<&str>) -> Option<&'a Backfill> {
+    counting(notes, stream_host).max_by_key(|run| (run.archive, run.whole_as_of))
+}
+
+fn counting<'a>(notes: &'a Notes, host: Option<&str>) -> impl Iterator<Item = &'a Backfill> {
+    let whole = backfills(notes).filter(|run| run.whole_as_of.is_some());
+    whole.filter(move |run| run.archive || host.is_none_or(|host| host == run.host))
+}
+
+/// The streams' gaps that no backfill has healed, by beginning after they were noticed or had ended.
+pub fn open_gaps<'a>(notes: &'a Notes, stream_host: Option<&str>) -> Vec<&'a Gap> {
+    let backfilled = counting(notes, stream_host).filter_map(|run| run.whole_as_of).max();
+    let is_open = |gap: &&Gap| {
+        let ended = gap.until.map_or(gap.noticed, |until| until.max(gap.after).min(gap.noticed));
+        Some(ended) > backfilled
+    };
+    stream_gaps(notes).filter(is_open).collect()
+}

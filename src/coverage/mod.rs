@@ -1,0 +1,255 @@
+//! The one owner of "can I answer?". The gate, log and store say what we hold, and this says whether
+//! that is all there is.
+//!
+//! Nothing is known until it is shown: a source is current only on evidence that stays fresh. And the
+//! operator's configuration says which sources there are, never a stranger's record.
+
+mod caveats;
+mod loaded;
+mod remedy;
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use arc_swap::ArcSwapOption;
+pub use caveats::Caveats;
+pub use loaded::{open_gaps, whole_backfill};
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    error::{Error, ErrorKind},
+    gate::{Gate, View},
+    graph::{Flags, Note, Notes, SourceState},
+    log::{Mirror, Recovery, Role},
+    source::{Endpoint, Health, cursors},
+    store::StoreError,
+};
+
+/// Lag also changes when the notes do not.
+const VERDICT_LIFE: Duration = Duration::from_millis(100);
+const CONFIRMATION_INTERVAL: Duration = Duration::from_millis(20);
+const CONFIRMATION_LOOKS: u32 = 25;
+
+/// What the operator has configured.
+pub struct Setup {
+    pub stream: Option<Endpoint>,
+    pub max_lag: Duration,
+    /// Whether a caveat that a request has not allowed refuses it.
+    pub is_strict: bool,
+    /// The flags by which a command reaches this store, for the remedies.
+    pub target: String,
+    /// How far this instance's own backfill is, while it runs.
+    pub own_load: Box<dyn Fn() -> Option<String> + Send + Sync>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Verdict {
+    pub caveats: Caveats,
+    /// Whether a source of all mutes is current. Those that the API was given may be only some.
+    pub has_all_mutes: bool,
+    are_labels_behind: bool,
+    notes_version: u64,
+    expires: Instant,
+}
+
+pub struct Coverage {
+    pub gate: Arc<Gate>,
+    pub mirror: Arc<Mirror>,
+    pub recovery: Arc<Recovery>,
+    pub role: watch::Receiver<Role>,
+    /// In the order that status lists them.
+    pub sources: Vec<Arc<Health>>,
+    setup: Setup,
+    verdict: ArcSwapOption<Verdict>,
+    /// Why the instance's tasks have ended, once they have.
+    stopped: OnceLock<String>,
+}
+
+impl Coverage {
+    pub fn new(
+        (gate, mirror, recovery): (Arc<Gate>, Arc<Mirror>, Arc<Recovery>),
+        role: watch::Receiver<Role>,
+        sources: Vec<Arc<Health>>,
+        setup: Setup,
+    ) -> Self {
+        let (verdict, stopped) = Default::default();
+        Self { gate, mirror, recovery, role, sources, setup, verdict, stopped }
+    }
+
+    /// The caveats of an answer about these flags and perhaps labels, or why there can be none.
+    #[inline]
+    pub async fn admit(
+        &self,
+        flags: Flags,
+        labels: bool,
+        allowed: Caveats,
+    ) -> Result<Caveats, Error> {
+        self.running()?;
+        self.confirmed().await?;
+        let verdict = self.verdict();
+        let mut caveats = if flags.is_empty() { Caveats::empty() } else { verdict.caveats };
+        if !flags.intersects(Flags::MUTES | Flags::SCOPED_MUTES) {
+            caveats -= Caveats::NO_MUTES;
+        }
+        self.refuse(caveats - allowed)?;
+        if labels && verdict.are_labels_behind {
+            caveats |= Caveats::BEHIND;
+            if self.setup.is_strict && !allowed.contains(Caveats::BEHIND) {
+                let trouble = self.trouble(|name| name.starts_with("labeler:")).unwrap_or_default();
+                let message = format!("behind: the latest labels may be missing; {trouble}.");
+                return Err(Error::new(ErrorKind::Incomplete(Caveats::BEHIND), message));
+            }
+        }
+        Ok(caveats)
+    }
+
+    /// Why traffic should go elsewhere, if it should.
+    pub fn readiness(&self) -> Result<(), Error> {
+        self.running()?;
+        self.recovery.lasting_doubt().map_or(Ok(()), Err)?;
+        if !self.is_warm() {
+            let cause = "the gate is warming up, or cannot confirm the log's head";
+            return Err(Error::new(ErrorKind::Unavailable, cause));
+        }
+        self.refuse(self.verdict().caveats - Caveats::NO_MUTES)
+    }
+
+    /// Whether checks would be answered from memory.
+    pub fn is_warm(&self) -> bool {
+        self.mirror.is_confirmed() && self.gate.is_warm()
+    }
+
+    /// `None` for a gate that is being built, or is off.
+    #[inline]
+    pub async fn trusted_view(&self) -> Result<Option<Arc<View>>, StoreError> {
+        self.confirmed().await.map(|()| self.gate.view())
+    }
+
+    /// Nothing is answered from here on. The first cause is kept.
+    pub fn stop(&self, cause: String) {
+        let _ = self.stopped.set(cause);
+    }
+
+    #[inline]
+    fn running(&self) -> Result<(), Error> {
+        self.stopped.get().map_or(Ok(()), |cause| Err(Error::new(ErrorKind::Stopped, cause)))
+    }
+
+    #[inline]
+    fn refuse(&self, caveats: Caveats) -> Result<(), Error> {
+        match self.setup.is_strict && !caveats.is_empty() {
+            true => Err(Error::new(ErrorKind::Incomplete(caveats), self.in_words(caveats))),
+            false => Ok(()),
+        }
+    }
+
+    /// An instance that has merely not confirmed the log's head is waited for. Its store is slow, and
+    /// to send that every pair would crowd out the very poll that ends the wait.
+    #[inline]
+    async fn confirmed(&self) -> Result<(), StoreError> {
+        for _ in 0..CONFIRMATION_LOOKS {
+            if self.mirror.is_confirmed() {
+                return Ok(());
+            }
+            self.recovery.lasting_doubt().map_or(Ok(()), Err)?;
+            Box::pin(tokio::time::sleep(CONFIRMATION_INTERVAL)).await;
+        }
+        Err(StoreError::Unavailable("it has not confirmed the log's head lately".into()))
+    }
+
+    #[inline]
+    pub fn verdict(&self) -> Verdict {
+        let (notes_version, now) = (self.mirror.notes_version(), Instant::now());
+        match self.verdict.load().as_deref() {
+            Some(known) if known.notes_version == notes_version && now < known.expires => *known,
+            _ => self.weigh(notes_version, now + VERDICT_LIFE),
+        }
+    }
+
+    pub fn stream_host(&self) -> Option<&str> {
+        self.setup.stream.as_ref().map(Endpoint::host)
+    }
+
+    fn weigh(&self, notes_version: u64, expires: Instant) -> Verdict {
+        let (notes, host, states) = (self.mirror.notes(), self.stream_host(), self.states());
+        let backfill = whole_backfill(&notes, host);
+        let is_behind = self.is_behind(&notes, &states);
+        let mut mute_sources = states.iter().filter(|state| state.has_mutes).peekable();
+        // An instance with no sources of its own, and no writer to ask, goes by what has been read before.
+        let has_had_bsync =
+            states.is_empty() && notes.keys().any(|name| name.starts_with("bsync:"));
+        let has_mute_source = has_had_bsync || mute_sources.peek().is_some();
+        let has_all_mutes = mute_sources.peek().is_some()
+            && mute_sources.all(|source| {
+                let is_live =
+                    |state: &SourceState| state.connected || Note::is_of_stream(&state.name);
+                let same =
+                    states.iter().filter(|state| state.name == source.name && state.has_mutes);
+                same.filter(|state| is_live(state)).any(|state| self.is_current(state))
+            });
+        let has_mutes =
+            if has_mute_source { has_all_mutes } else { notes.contains_key(Note::MUTES) };
+        let caveats = [
+            (Caveats::NO_BACKFILL, backfill.is_none()),
+            (Caveats::ONE_HOST, backfill.is_some_and(|run| !run.archive)),
+            (Caveats::GAP, !open_gaps(&notes, host).is_empty()),
+            (Caveats::BEHIND, is_behind),
+            (Caveats::NO_MUTES, !has_mutes),
+        ];
+        let mut labelers =
+            self.sources.iter().filter(|source| source.note_name.starts_with("labeler:"));
+        let verdict = Verdict {
+            caveats: caveats
+                .into_iter()
+                .filter_map(|(caveat, holds)| holds.then_some(caveat))
+                .collect(),
+            has_all_mutes,
+            are_labels_behind: labelers.any(|labeler| !self.is_current(&self.state_of(labeler))),
+            notes_version,
+            expires,
+        };
+        self.verdict.store(Some(verdict.into()));
+        verdict
+    }
+
+    fn is_current(&self, state: &SourceState) -> bool {
+        state.lag_millis.is_some_and(|lag| Duration::from_millis(lag) <= self.setup.max_lag)
+    }
+
+    /// A store that has never had a stream, and is not meant to, has none to be behind.
+    fn is_behind(&self, notes: &Notes, states: &[SourceState]) -> bool {
+        let streams = || states.iter().filter(|state| Note::is_of_stream(&state.name));
+        let mut stored = cursors::streams(notes).map(|(_, stream)| stream.lag()).peekable();
+        (streams().next().is_some() || stored.peek().is_some())
+            && !streams().any(|state| self.is_current(state))
+            && !stored.flatten().any(|lag| lag <= self.setup.max_lag)
+    }
+
+    /// Of the sources that we would read as the writer, and of those that the writer does.
+    fn states(&self) -> Vec<SourceState> {
+        self.sources.iter().map(|source| source.state()).chain(self.writers_states()).collect()
+    }
+
+    /// Empty on the writer itself.
+    fn writers_states(&self) -> Vec<SourceState> {
+        let Role::Reader(Some((lease, read))) = &*self.role.borrow() else { return Vec::new() };
+        let aged = |state: &SourceState| SourceState {
+            lag_millis: state.lag_millis.map(|lag| lag + read.elapsed().as_millis() as u64),
+            ..state.clone()
+        };
+        lease.sources.iter().map(aged).collect()
+    }
+
+    /// How one of our sources is doing on the writer, whichever instance that is.
+    pub fn state_of(&self, source: &Health) -> SourceState {
+        let cause = match &*self.role.borrow() {
+            Role::Writer(_) => return source.state(),
+            Role::Reader(Some(_)) => "the writer was started with other sources",
+            Role::Reader(None) => "there is no writer",
+        };
+        let reported = self.writers_states().into_iter().find(|read| read.name == source.note_name);
+        reported.unwrap_or_else(|| SourceState { last_error: Some(cause.into()), ..source.state() })
+    }
+}

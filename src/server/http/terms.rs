@@ -1,0 +1,66 @@
+//! What every read route takes, and what its reply says of itself.
+
+use axum::{
+    Json,
+    http::{HeaderName, HeaderValue},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+
+use super::{Reply, error::ApiError, request::Query};
+use crate::{coverage::Caveats, graph::Flags, sieve::Ask};
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+#[expect(dead_code, reason = "only described; `Query::ask` reads them")]
+pub struct Terms {
+    /// The caveats that this request accepts, such as `behind,gap`.
+    allow: Option<String>,
+    /// Wait until this write is visible.
+    min_position: Option<u64>,
+}
+
+impl Query<'_> {
+    pub fn ask(&self, flags: Flags) -> Result<Ask, ApiError> {
+        let names =
+            self.all("allow").flat_map(|names| names.split(',')).filter(|name| !name.is_empty());
+        let position = self.optional("minPosition")?.unwrap_or(0);
+        Ok(Ask::from(flags).allow(caveats_named(names)?).min_position(position))
+    }
+}
+
+pub fn caveats_named<'a>(names: impl Iterator<Item = &'a str>) -> Result<Caveats, ApiError> {
+    let unknown = || {
+        ApiError::invalid(
+            "allow",
+            format!("expected some of {}", Vec::from_iter(Caveats::all().names()).join(", ")),
+        )
+    };
+    names.map(|name| Caveats::named(name.trim()).ok_or_else(unknown)).collect()
+}
+
+/// Names any caveats in a header.
+#[inline]
+pub fn with_caveats(mut response: Response, caveats: Caveats) -> Response {
+    if !caveats.is_empty() {
+        let names = caveats.names().collect::<Vec<_>>().join(", ");
+        let value = HeaderValue::try_from(names).expect("the names are plain");
+        response.headers_mut().insert(HeaderName::from_static("blocksieve-caveats"), value);
+    }
+    response
+}
+
+/// A JSON object, with any caveats as a field and a header.
+pub fn answer(caveats: Caveats, body: impl Serialize) -> Reply {
+    #[derive(Serialize)]
+    struct Answer<T> {
+        #[serde(flatten)]
+        body: T,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        caveats: Vec<&'static str>,
+    }
+    Ok(with_caveats(
+        Json(Answer { body, caveats: caveats.names().collect() }).into_response(),
+        caveats,
+    ))
+}

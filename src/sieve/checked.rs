@@ -1,0 +1,55 @@
+//! The answer for a page.
+
+use crate::{
+    coverage::Caveats,
+    graph::Flags,
+    lookup::{Answer, Pair},
+};
+
+/// The answer for a page.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The index of each item that is not known to be clear, in order, and why. With
+    /// [`Flags::BLOCKS`] or [`Flags::MUTES`], hide them all.
+    pub matches: Vec<(usize, Match)>,
+    /// Why the answer may be incomplete. These were allowed.
+    pub caveats: Caveats,
+    /// The answer is at least as fresh as this entry of the change log.
+    pub position: u64,
+}
+
+/// Why an item is not known to be clear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Match {
+    /// How the viewer and the item's account are related.
+    Related(Flags),
+    /// The item names no DID.
+    Invalid,
+}
+
+impl Checked {
+    #[inline]
+    pub(crate) fn new(answer: &Answer, invalid: &[usize], caveats: Caveats) -> Self {
+        let related = answer.matches.iter().map(|&(index, flags)| (index, Match::Related(flags)));
+        let mut matches: Vec<_> =
+            related.chain(invalid.iter().map(|&index| (index, Match::Invalid))).collect();
+        matches.sort_by_key(|&(index, _)| index);
+        Self { matches, caveats, position: answer.position }
+    }
+}
+
+/// A pair for each item, and the indexes of the invalid ones. Those get a pair of equal names, which
+/// never matches, so that every other keeps its index.
+#[inline]
+pub fn pairs_of<'a>(
+    items: impl ExactSizeIterator<Item = Option<Pair<'a>>>,
+) -> (Vec<Pair<'a>>, Vec<usize>) {
+    let (mut pairs, mut invalid) = (Vec::with_capacity(items.len()), Vec::new());
+    for item in items {
+        invalid.extend(item.is_none().then_some(pairs.len()));
+        pairs.push(item.unwrap_or(("", "")));
+    }
+    (pairs, invalid)
+}

@@ -1,0 +1,52 @@
+//! Which store to use, and opening it.
+
+use std::{os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+
+use super::{Embedded, Scylla, ScyllaOptions, Store};
+
+pub struct Location {
+    pub data_dir: PathBuf,
+    /// `None` for the embedded store.
+    pub scylla: Option<ScyllaOptions>,
+}
+
+impl Location {
+    pub async fn open(&self) -> Result<Arc<dyn Store>> {
+        if let Some(options) = &self.scylla {
+            return Ok(Arc::new(Scylla::connect(options).await?));
+        }
+        self.create_data_dir()?;
+        let folder = self.data_dir.clone();
+        let opened = tokio::task::spawn_blocking(move || Embedded::open(&folder)).await?;
+        Ok(Arc::new(opened.with_context(|| format!("could not open {}", self.data_dir.display()))?))
+    }
+
+    /// For a command that only reads, where a mistyped folder must not pass for an empty store.
+    pub async fn open_existing(&self) -> Result<Arc<dyn Store>> {
+        let exists = self.scylla.is_some() || Embedded::exists_in(&self.data_dir);
+        anyhow::ensure!(
+            exists,
+            "there is no store in {}; check --data-dir",
+            self.data_dir.display()
+        );
+        self.open().await
+    }
+
+    /// Private to its owner, since it holds mutes.
+    pub fn create_data_dir(&self) -> Result<()> {
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
+        created.with_context(|| {
+            format!("could not create {}; check --data-dir", self.data_dir.display())
+        })
+    }
+
+    /// What a command is given to open the same store.
+    pub fn flags(&self) -> String {
+        match &self.scylla {
+            Some(options) => format!("--store {}", options.url),
+            None => format!("--data-dir {}", self.data_dir.display()),
+        }
+    }
+}
