@@ -108,6 +108,7 @@ impl From<Note> for graph::Note {
                 time,
                 updated,
                 replay_from: None,
+                reached: None,
                 gaps: gaps.into_iter().map(Into::into).collect(),
             }),
             Note::Backfill { host, archive, running, whole } => Self::Backfill(graph::Backfill {

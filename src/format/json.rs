@@ -178,6 +178,8 @@ stored! {
         #[serde(default, skip_serializing_if = "is_default")]
         replay_from: Option<u64>,
         time: Micros,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reached: Option<Micros>,
         updated: Micros,
         gaps: Vec<Gap>,
     }

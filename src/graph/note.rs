@@ -44,6 +44,8 @@ pub struct Progress {
     pub replay_from: Option<u64>,
     /// The source's time for that event.
     pub time: Micros,
+    /// What the dates of the latest events together show to have been reached, which `time` alone may not.
+    pub reached: Option<Micros>,
     /// Our time when this was stored. With no cursor, that is when we first asked for the stream.
     pub updated: Micros,
     /// The most recent gaps, oldest first.
@@ -51,9 +53,13 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// How far behind the stream is, as far as what is stored shows.
+    /// The time up to which the stream is stored.
+    pub fn stored_until(&self) -> Option<Micros> {
+        self.cursor.map(|_| self.reached.unwrap_or(self.time))
+    }
+
     pub fn lag(&self) -> Option<Duration> {
-        self.cursor.map(|_| self.time.age())
+        self.stored_until()?.lag()
     }
 }
 

@@ -31,6 +31,12 @@ impl Micros {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 
+    /// As [`Micros::age`], but `None` for a time so far ahead that one of the clocks is wrong.
+    pub fn lag(self) -> Option<Duration> {
+        let now = Self::now();
+        (self < now.plus(Duration::from_secs(60))).then(|| now.since(self))
+    }
+
     /// The time from `self` until now; zero if `self` lies ahead.
     pub fn age(self) -> Duration {
         Self::now().since(self)

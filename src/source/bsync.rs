@@ -83,7 +83,7 @@ pub async fn follow(log: Arc<dyn MuteLog>, sink: Arc<dyn Sink>, health: Arc<Heal
             })
             .await?;
         health.set_connected();
-        health.advance(Duration::ZERO, Some(Micros::now()));
+        health.reach(Some(Micros::now()), Duration::ZERO);
         if next <= cursor && has_answered {
             tokio::time::sleep(PAUSE_WHEN_EMPTY).await;
             continue;

@@ -99,15 +99,19 @@ impl Health {
         self.lock().passed
     }
 
-    /// That much more of the stream is stored, and with it everything up to `time`. One event with
-    /// an old date does not set the stream back.
-    pub(super) fn advance(&self, passed: Duration, time: Option<Micros>) {
-        let state = &mut *self.lock();
-        state.passed += passed;
-        if let Some(lag) =
-            time.map(Micros::age).filter(|&lag| state.lag().is_none_or(|known| lag < known))
-        {
-            state.lag = Some((lag, Instant::now()));
+    pub(super) fn pass(&self, passed: Duration) {
+        self.lock().passed += passed;
+    }
+
+    pub(super) fn lag(&self) -> Option<Duration> {
+        self.lock().lag()
+    }
+
+    /// Everything up to `time` is stored. The latest word replaces any before it, even a better one. The
+    /// lag does not grow for as long as the source will `hold` a request before it has to answer.
+    pub(super) fn reach(&self, time: Option<Micros>, hold: Duration) {
+        if let Some(lag) = time.and_then(Micros::lag) {
+            self.lock().lag = Some((lag, Instant::now() + hold));
         }
     }
 }

@@ -11,6 +11,7 @@ pub mod handles;
 mod health;
 mod intake;
 pub mod labelers;
+mod lag;
 pub mod repos;
 mod resume;
 pub mod socket;

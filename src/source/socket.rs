@@ -18,9 +18,10 @@ use tokio_tungstenite::tungstenite::{self, Message, protocol::WebSocketConfig};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Endpoint, Health, Resume, Sink,
+    Endpoint, Health, Protocol, Resume, Sink,
     intake::Intake,
     wire::{self, Signal},
+    xrpc::{self, Remote},
 };
 use crate::{
     backoff,
@@ -33,8 +34,11 @@ const MAX_READ_BYTES: usize = 32 << 20;
 const LONGEST_UNREAD: Duration = Duration::from_secs(3);
 /// A cursor with no events under it is stored this often, not for every irrelevant message.
 const TICK: Duration = Duration::from_millis(250);
-/// A connected stream that has had nothing to send for this long is up to date.
+/// A quiet stream that has had nothing to send for this long is up to date.
 const QUIET: Duration = Duration::from_secs(1);
+/// Likewise if it was over a minute behind, when a pause in its replay is the likelier cause.
+const QUIET_AFTER_REPLAY: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 
 pub trait Messages:
@@ -54,6 +58,17 @@ pub type Socket = Box<dyn Messages + Send + Unpin>;
 #[async_trait]
 pub trait Dialer: Send + Sync {
     async fn dial(&self, endpoint: &Endpoint, cursor: Option<u64>) -> tungstenite::Result<Socket>;
+
+    /// Whether a firehose is one server's, which may have nothing to send. A relay always has.
+    async fn is_pds(&self, endpoint: &Endpoint) -> bool {
+        let asking = async {
+            let request = Remote::new(endpoint.service(), None, false)?
+                .request(reqwest::Method::GET, "/xrpc/com.atproto.server.describeServer");
+            xrpc::json::<serde_json::Value>(xrpc::send_once(request.timeout(PROBE_TIMEOUT)).await?)
+                .await
+        };
+        asking.await.is_ok_and(|server| server["availableUserDomains"].is_array())
+    }
 }
 
 pub struct Websockets;
@@ -115,7 +130,7 @@ pub struct Consumer {
 struct Stored {
     acks: Vec<u64>,
     passed: Duration,
-    time: Option<Micros>,
+    reached: Option<Micros>,
 }
 
 impl Consumer {
@@ -144,14 +159,13 @@ impl Consumer {
     /// Returns only if the sink gives up.
     pub async fn run(mut self) -> Result<()> {
         let mut pauses = backoff::up_to(LONGEST_BACKOFF).build();
-        self.health.advance(Duration::ZERO, self.resume.time());
+        self.health.reach(self.resume.stored_until(), Duration::ZERO);
         loop {
             // Before connecting too, since a first connection's starting point must be stored.
             while self.storing.is_some() || self.has_unstored() {
                 self.store_if_free();
                 if let Some(stored) = OptionFuture::from(self.storing.take()).await {
-                    let Stored { passed, time, .. } = stored??;
-                    self.health.advance(passed, time);
+                    self.take_stock(stored??);
                 }
             }
             let (cursor, began) = (self.resume.cursor(), Instant::now());
@@ -188,7 +202,7 @@ impl Consumer {
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         // Counted in ticks, to keep the clock out of the loop.
         let (mut silent, mut quiet, mut unread) = (Duration::ZERO, Duration::ZERO, Duration::ZERO);
-        let mut has_pinged = false;
+        let (mut has_pinged, mut has_probed) = (false, false);
         loop {
             let is_full = self.filling.len().max(self.acks.len()) >= self.sink.batch_events();
             let is_dropping = unread >= LONGEST_UNREAD;
@@ -216,8 +230,7 @@ impl Consumer {
                 }
                 Some(stored) = OptionFuture::from(self.storing.as_mut()) => {
                     self.storing = None;
-                    let Stored { acks, passed, time } = stored??;
-                    self.health.advance(passed, time);
+                    let acks = self.take_stock(stored??);
                     if is_dropping {
                         return Ok("the store was too slow to keep up".into());
                     }
@@ -237,7 +250,8 @@ impl Consumer {
                     }
                     if self.storing.is_none() && !self.has_unstored() && self.resume.is_in_place() {
                         quiet += TICK;
-                        self.health.advance(TICK, (quiet >= QUIET).then(Micros::now));
+                        self.health.pass(TICK);
+                        self.weigh_silence(quiet, &mut has_probed).await;
                     }
                     self.store_if_free();
                 }
@@ -254,6 +268,30 @@ impl Consumer {
                     return Ok("the host stopped reading".into());
                 }
             }
+        }
+    }
+
+    /// Returns the ids to acknowledge.
+    fn take_stock(&self, Stored { acks, passed, reached }: Stored) -> Vec<u64> {
+        self.health.pass(passed);
+        self.health.reach(reached, Duration::ZERO);
+        acks
+    }
+
+    /// A host that has stalled answers pings like one with nothing to send. So silence shows that a
+    /// stream is current only where there may really be nothing.
+    async fn weigh_silence(&mut self, silence: Duration, has_probed: &mut bool) {
+        let was_current = self.health.lag().is_some_and(|lag| lag < Duration::from_secs(60));
+        if silence < if was_current { QUIET } else { QUIET_AFTER_REPLAY } {
+            return;
+        }
+        let may_be_pds =
+            self.endpoint.protocol == Protocol::Firehose && silence >= QUIET_AFTER_REPLAY;
+        if !self.endpoint.is_quiet && may_be_pds && !std::mem::replace(has_probed, true) {
+            self.endpoint.is_quiet = self.dialer.is_pds(&self.endpoint).await;
+        } else if self.endpoint.is_quiet {
+            self.resume.forget_dates();
+            self.health.reach(Some(Micros::now()), Duration::ZERO);
         }
     }
 
@@ -279,6 +317,7 @@ impl Consumer {
             // Its events are asked for again, in their place.
             return Some("the host does not know our cursor".into());
         }
+        self.resume.hear(envelope.dated);
         self.filling.append(&mut events);
         None
     }
@@ -294,13 +333,8 @@ impl Consumer {
         let mut events = std::mem::take(&mut self.filling);
         let count = events.len() as u64;
         events.extend(self.resume.note());
-        // Tap has no times, so whatever it sends counts as current.
-        let time = if self.acks.is_empty() { self.resume.time() } else { Some(Micros::now()) };
-        let stored = Stored {
-            acks: std::mem::take(&mut self.acks),
-            passed: self.resume.take_passed(),
-            time,
-        };
+        let (acks, passed) = (std::mem::take(&mut self.acks), self.resume.take_passed());
+        let stored = Stored { acks, passed, reached: self.resume.dated() };
         let (sink, health) = (self.sink.clone(), self.health.clone());
         self.storing = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             sink.commit(events).await?;

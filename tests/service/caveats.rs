@@ -67,10 +67,12 @@ async fn an_empty_store_with_a_dead_stream_says_so_in_every_way() {
 #[tokio::test]
 async fn each_caveat_comes_and_goes_with_its_cause() {
     let (site, stream) = (Site::embedded().await, Replay::new(FIREHOSE).await);
-    let pds = Upstream::new(Some(&stream), |_| Json(json!({"repos": []}))).await;
+    let pds =
+        Upstream::new(Some(&stream), |_| Json(json!({"repos": [], "availableUserDomains": []})))
+            .await;
     let instance =
         site.serve(&["--stream", &pds.socket(FIREHOSE), "--cursor", "5", "--max-lag", "2s"]).await;
-    // A quiet stream that is connected is not behind.
+    // A PDS may have nothing to send.
     come_to(&instance, "noBackfill").await;
     command(&instance, &["backfill", "--pds", &pds.url]).await;
     assert_eq!(caveats(&instance).await, "oneHost");
@@ -172,7 +174,8 @@ async fn what_is_not_applied_is_counted_by_cause() {
 #[ignore = "needs a CQL server; use scripts/test"]
 async fn a_reader_knows_how_the_writers_stream_is_doing_on_cql() {
     let site = Site::cql().await;
-    let (writer, elsewhere) = (Scene::new(&site, V1, &[]).await, Site::on(site.store.clone()));
+    let (writer, elsewhere) =
+        (Scene::new(&site, V1, &["--quiet-stream"]).await, Site::on(site.store.clone()));
     let reader = elsewhere.serve(&["--stream", &writer.stream.url, "--max-lag", "4s"]).await;
     reader
         .until(|status| status["role"] == "reader" && status["sources"][0]["connected"] == true)

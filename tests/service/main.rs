@@ -24,6 +24,7 @@ mod hosts;
 mod import_cases;
 mod import_export;
 mod labels;
+mod lag;
 mod large_accounts;
 mod library;
 mod list_routes;

@@ -9,7 +9,10 @@ use std::time::Duration;
 use start::{LEAST_TIME_CURSOR, SEQUENCE_LEAP, Start, rewound};
 use tokio::time::Instant;
 
-use super::{Endpoint, Protocol};
+use super::{
+    Endpoint, Protocol,
+    lag::{Dated, Dates},
+};
 use crate::graph::{Event, Gap, GapReason, Micros, Note, Notes, Progress};
 
 const KEPT_GAPS: usize = 20;
@@ -37,6 +40,7 @@ pub struct Resume {
     /// Whether `progress` has moved since it was last handed over.
     is_unsaved: bool,
     oversized_in_a_row: u32,
+    dates: Dates,
 }
 
 impl Resume {
@@ -62,6 +66,7 @@ impl Resume {
             passed: Duration::ZERO,
             is_unsaved,
             oversized_in_a_row: 0,
+            dates: Dates::default(),
         }
     }
 
@@ -72,6 +77,24 @@ impl Resume {
     /// Of the last event.
     pub(super) fn time(&self) -> Option<Micros> {
         self.progress.cursor.map(|_| self.progress.time)
+    }
+
+    pub(super) fn hear(&mut self, dated: Option<Dated>) {
+        dated.inspect(|&dated| self.dates.hear(dated));
+    }
+
+    pub(super) fn stored_until(&self) -> Option<Micros> {
+        self.progress.stored_until()
+    }
+
+    /// The time that the latest events show to have been reached.
+    pub(super) fn dated(&mut self) -> Option<Micros> {
+        self.dates.reached()
+    }
+
+    /// Silence has shown more than the events before it did.
+    pub(super) fn forget_dates(&mut self) {
+        self.dates = Dates::default();
     }
 
     /// Whether the next connection goes on exactly where the last one ended.
@@ -94,6 +117,7 @@ impl Resume {
     pub(super) fn connected(&mut self) {
         (self.awaiting_since, self.was_clamped, self.unproven) =
             (Some(Instant::now()), false, None);
+        self.dates = Dates::after(self.progress.stored_until());
     }
 
     /// A connection has ended, or could not be made.
@@ -103,7 +127,10 @@ impl Resume {
                 self.start = Start::since(self.protocol, self.progress.updated);
             }
             (Start::Own(_), Some(earlier)) if self.oversized_in_a_row == 0 => {
-                self.start = Start::Replay(earlier)
+                self.start = Start::Replay(earlier);
+                // The latest events may have been sent ahead of those from here on.
+                self.dates = Dates::after(Some(Micros(earlier as i64)));
+                self.is_unsaved = true;
             }
             _ => {}
         }
@@ -249,6 +276,8 @@ impl Resume {
     /// The event that stores our progress, to go after the events that it covers.
     pub(super) fn note(&mut self) -> Option<Event> {
         std::mem::take(&mut self.is_unsaved).then(|| {
+            self.progress.reached =
+                Some(self.dates.reached().or(self.progress.reached).unwrap_or_default());
             self.progress.updated = Micros::now();
             Event::Note { name: self.name.clone(), note: Note::Source(self.progress.clone()) }
         })

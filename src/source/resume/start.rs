@@ -66,12 +66,18 @@ impl Start {
         }
         let followed = cursors::streams(notes).filter(|(_, stream)| stream.cursor.is_some());
         let followed = followed.max_by_key(|(_, stream)| stream.updated);
-        let mut other = followed.filter(|(other, _)| *other != name).map(|(_, stream)| stream.time);
+        let mut other = followed.filter(|(other, _)| *other != name).map(|(_, stream)| {
+            // One host's clock may have carried a firehose's time far ahead of the rest.
+            stream
+                .reached
+                .filter(|reached| reached.plus(REWIND) < stream.time)
+                .unwrap_or(stream.time)
+        });
         if let Some((host, seq, time)) = cursors::archive_reached(notes)
             && followed.is_none_or(|(_, stream)| stream.time < time)
         {
             if protocol == Protocol::JetstreamV2 && host == endpoint.host() {
-                (progress.cursor, progress.time) = (Some(seq), time);
+                (progress.cursor, progress.time, progress.reached) = (Some(seq), time, None);
                 return (Self::Own(seq), progress);
             }
             other = Some(time);

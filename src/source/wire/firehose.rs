@@ -12,7 +12,10 @@ use super::{
     Commit, Decoded, Envelope, Signal,
     record::{AccountStatus, Operation, Payload, Text},
 };
-use crate::graph::{Collection, Event, Micros, Repair, Resync, Rev};
+use crate::{
+    graph::{Collection, Event, Micros, Repair, Resync, Rev},
+    source::lag::Dated,
+};
 
 /// The root of a repository with no records.
 const EMPTY_TREE: &str = "bafyreie5737gdxlw5i64vzichcalba3z2v5n6icifvx5xytvske7mr3hpm";
@@ -85,6 +88,7 @@ pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
     unframe(message, &["#commit", "#sync", "#account", "#identity"], |kind, body: Body| {
         let (cursor, time) = (body.seq, body.time.as_deref().and_then(|time| time.parse().ok()));
         let commit = matches!(kind, "#commit" | "#sync").then(|| body.link()).flatten();
+        let dated = time.map(|time| Dated::by(&body.did, time));
         let seen = time.unwrap_or_else(Micros::now);
         match (kind, body.active) {
             ("#commit", _) => body.commit(seen, out),
@@ -97,7 +101,7 @@ pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
             }
             _ => {}
         }
-        Envelope { cursor, time, commit, ..Envelope::default() }
+        Envelope { cursor, time, dated, commit, ..Envelope::default() }
     })
 }
 

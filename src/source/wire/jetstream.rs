@@ -8,7 +8,10 @@ use super::{
     Decoded, Envelope, Signal,
     record::{AccountStatus, Operation, Payload, Text, from_json},
 };
-use crate::graph::{Event, Micros, Repair, Resync};
+use crate::{
+    graph::{Event, Micros, Repair, Resync},
+    source::lag::Dated,
+};
 
 #[derive(Deserialize)]
 struct V1<'a> {
@@ -53,7 +56,12 @@ pub fn decode_v1(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
         "identity" => Ok(None),
         other => Err(anyhow::anyhow!("unknown kind {other:.100?}")),
     });
-    Ok(Envelope { cursor: time.and(Some(time_us)), time, ..Envelope::default() })
+    Ok(Envelope {
+        cursor: time.and(Some(time_us)),
+        time,
+        dated: time.map(Dated::ByStream),
+        ..Envelope::default()
+    })
 }
 
 #[derive(Deserialize)]
@@ -131,5 +139,5 @@ pub fn decode_v2(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
         }
         _ => Ok(None),
     });
-    Ok(Envelope { cursor: seq, time, ..Envelope::default() })
+    Ok(Envelope { cursor: seq, time, dated: time.map(Dated::ByStream), ..Envelope::default() })
 }

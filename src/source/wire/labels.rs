@@ -8,6 +8,7 @@ use super::{Decoded, Envelope, firehose::unframe};
 use crate::{
     format::json::Spelt,
     graph::{Event, Label, Micros},
+    source::lag::Dated,
 };
 
 #[derive(Deserialize)]
@@ -20,8 +21,12 @@ struct Body {
 pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
     unframe(message, &["#labels"], |_, Body { seq, labels }| {
         labels.into_iter().for_each(|label| out.add(event(label)));
+        let dated = match out.events.last() {
+            Some(Event::Label(label)) => label.cts.parse().ok().map(Dated::ByStream),
+            _ => None,
+        };
         // The stream has no clock of its own.
-        Envelope { cursor: Some(seq), time: Some(Micros::now()), ..Envelope::default() }
+        Envelope { cursor: Some(seq), dated, time: Some(Micros::now()), ..Envelope::default() }
     })
 }
 

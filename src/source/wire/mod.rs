@@ -9,7 +9,7 @@ pub mod tap;
 
 use anyhow::Result;
 
-use super::{MAX_MESSAGE_BYTES, Protocol};
+use super::{MAX_MESSAGE_BYTES, Protocol, lag::Dated};
 use crate::graph::{Did, Event, Micros, Rev};
 
 #[derive(Debug, Default)]
@@ -36,6 +36,8 @@ impl Decoded {
 pub struct Envelope {
     pub cursor: Option<u64>,
     pub time: Option<Micros>,
+    /// What it shows of how far the stream has got.
+    pub dated: Option<Dated>,
     /// To send back once the message is durable.
     pub ack: Option<u64>,
     pub signal: Option<Signal>,

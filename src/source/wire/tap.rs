@@ -11,7 +11,10 @@ use super::{
     Decoded, Envelope,
     record::{AccountStatus, Operation, Payload, Text},
 };
-use crate::graph::{Event, Micros};
+use crate::{
+    graph::{Event, Micros, Rev},
+    source::lag::Dated,
+};
 
 /// The parts stay raw, so that even a bad event is acknowledged rather than resent for ever.
 #[derive(Deserialize)]
@@ -31,6 +34,9 @@ struct RecordEvent<'a> {
     rkey: Text<'a>,
     action: Text<'a>,
     record: Option<&'a RawValue>,
+    /// False for what Tap has fetched, which may be of any age.
+    #[serde(default)]
+    live: bool,
 }
 
 #[derive(Deserialize)]
@@ -40,18 +46,20 @@ struct Identity {
 
 pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
     let Message { id, record, identity } = serde_json::from_str(str::from_utf8(message)?)?;
-    out.add(record.map_or(Ok(None), record_event));
+    let mut dated = None;
+    out.add(record.map_or(Ok(None), |record| record_event(record, &mut dated)));
     out.add(identity.map_or(Ok(None), |identity| account_event(identity, id)));
-    Ok(Envelope { ack: Some(id), ..Envelope::default() })
+    Ok(Envelope { ack: Some(id), dated, ..Envelope::default() })
 }
 
 pub fn ack(id: u64) -> String {
     format!(r#"{{"type":"ack","id":{id}}}"#)
 }
 
-fn record_event(json: &RawValue) -> Result<Option<Event>> {
-    let RecordEvent { did, rev, collection, rkey, action, record } =
+fn record_event(json: &RawValue, dated: &mut Option<Dated>) -> Result<Option<Event>> {
+    let RecordEvent { did, rev, collection, rkey, action, record, live } =
         &serde_json::from_str(json.get())?;
+    *dated = Rev::from_tid(rev).filter(|_| *live).map(|rev| Dated::by(did, rev.time()));
     let payload = record.map(Payload::Json);
     Operation { author: did, collection, rkey, rev, action, payload, seen: arrival() }.event()
 }

@@ -20,7 +20,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-pub use connect::{ScyllaOptions, ScyllaUrl};
+pub use connect::ScyllaOptions;
 pub use migrate::migrate;
 use scylla::{
     client::session::Session,
