@@ -13,7 +13,7 @@ pub enum Note {
     Source(Progress),
     /// Named by what is being loaded.
     Backfill(Backfill),
-    /// Something has supplied mutes.
+    /// The operator has given mutes, by the API or in a file.
     Mutes,
     Load(Load),
     Sweeps(Vec<Sweep>),

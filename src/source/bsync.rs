@@ -12,6 +12,7 @@ use bytes::Bytes;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     Health, Sink, cursors,
@@ -25,6 +26,9 @@ use crate::{
 
 /// bsync holds an empty poll open; this is only for a server that doesn't.
 const PAUSE_WHEN_EMPTY: Duration = Duration::from_millis(250);
+
+/// How long bsync holds an empty poll.
+const LONGEST_HOLD: Duration = Duration::from_secs(10);
 
 /// By proto3's JSON rules, whatever is false or empty is left out.
 #[derive(Default, Deserialize)]
@@ -69,11 +73,12 @@ impl MuteLog for Remote {
 pub async fn follow(log: Arc<dyn MuteLog>, sink: Arc<dyn Sink>, health: Arc<Health>) -> Result<()> {
     let mut cursor = cursors::progress(&sink.notes().await?, &health.note_name)
         .and_then(|progress| progress.cursor);
-    // Even an empty log supplies mutes: it says that there are none.
-    let mut has_answered = cursor.is_some();
+    // The longest page so far, and how long an empty poll is held.
+    let (mut longest, mut hold) = (None, Duration::ZERO);
     loop {
+        let asked = Instant::now();
         let scanning = (|| scan(&*log, cursor)).retry(backoff::up_to(Duration::from_secs(15)));
-        let (Decoded { mut events, refused, .. }, next) = scanning
+        let (Decoded { mut events, refused, .. }, next, length) = scanning
             .notify(|error, _| {
                 health.set_disconnected(Some(&format!("{error:#}")));
                 tracing::warn!(
@@ -82,38 +87,48 @@ pub async fn follow(log: Arc<dyn MuteLog>, sink: Arc<dyn Sink>, health: Arc<Heal
                 );
             })
             .await?;
-        health.set_connected();
-        health.reach(Some(Micros::now()), Duration::ZERO);
-        if next <= cursor && has_answered {
-            tokio::time::sleep(PAUSE_WHEN_EMPTY).await;
-            continue;
+        let answered = Micros::now();
+        if next > cursor {
+            refused.iter().for_each(|cause| health.reject(cause));
+            let (count, progress) = (
+                events.len() as u64,
+                Progress { cursor: next, time: answered, updated: answered, ..Progress::default() },
+            );
+            events
+                .push(Event::Note { name: health.note_name.clone(), note: Note::Source(progress) });
+            sink.commit(events).await?;
+            health.events.fetch_add(count, Relaxed);
         }
-        refused.iter().for_each(|cause| health.reject(cause));
-        let (count, now) = (events.len() as u64, Micros::now());
-        (cursor, has_answered) = (next.max(cursor), true);
-        let progress = Progress { cursor, time: now, updated: now, ..Progress::default() };
-        events.push(Event::Note { name: health.note_name.clone(), note: Note::Source(progress) });
-        events.push(Event::Note { name: Note::MUTES.into(), note: Note::Mutes });
-        sink.commit(events).await?;
-        health.events.fetch_add(count, Relaxed);
+        // Nothing marks the log's end, and a busy one is never empty. But a page that is shorter than
+        // the server has shown that it can send is the last.
+        let is_idle = next <= cursor;
+        hold = if is_idle { asked.elapsed().min(LONGEST_HOLD) } else { hold };
+        if is_idle || longest.is_some_and(|longest| length < longest) {
+            health.reach(Some(answered), hold);
+            health.set_connected();
+        }
+        (cursor, longest) = (next.max(cursor), longest.max(Some(length.max(2))));
+        if is_idle {
+            tokio::time::sleep(PAUSE_WHEN_EMPTY.saturating_sub(hold)).await;
+        }
     }
 }
 
-async fn scan(log: &dyn MuteLog, cursor: Option<u64>) -> Result<(Decoded, Option<u64>)> {
+async fn scan(log: &dyn MuteLog, cursor: Option<u64>) -> Result<(Decoded, Option<u64>, usize)> {
     let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
     decode(&log.scan(json!({"cursor": cursor, "limit": 1000})).await?)
 }
 
-/// The events of one reply, and the cursor after them.
-pub fn decode(reply: &[u8]) -> Result<(Decoded, Option<u64>)> {
+/// The events of one reply, the cursor after them, and how many operations it had.
+pub fn decode(reply: &[u8]) -> Result<(Decoded, Option<u64>, usize)> {
     let Reply { operations, cursor } = serde_json::from_slice(reply)?;
-    let mut decoded = Decoded::default();
+    let (mut decoded, length) = (Decoded::default(), operations.len());
     for operation in operations {
         // The true cause would name the parties to a private mute.
         let id = operation["id"].clone();
         decoded.add(event(operation).map_err(|_| anyhow!("mute operation {id} is malformed")));
     }
-    Ok((decoded, (!cursor.is_empty()).then(|| cursor.parse()).transpose()?))
+    Ok((decoded, (!cursor.is_empty()).then(|| cursor.parse()).transpose()?, length))
 }
 
 fn event(operation: Value) -> Result<Option<Event>> {

@@ -101,9 +101,6 @@ impl Workspace {
         }
         let edited = self.records.into_iter().filter(|(_, edit)| edit.old != edit.new);
         for (key, Edit { old, new, time }) in edited {
-            if !key.collection.is_public() {
-                self.notes.insert(Note::MUTES.into(), Note::Mutes);
-            }
             let is_add = new.as_ref().is_some_and(|record| record.body.is_some());
             let passed = self.passed.remove(&key).unwrap_or_default();
             let change = Change::Record { key, old, passed, new, time };

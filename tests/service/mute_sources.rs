@@ -1,0 +1,64 @@
+//! Mutes are known only while a source that the operator named is current.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
+};
+
+use axum::Json;
+
+use crate::support::{http::Upstream, *};
+
+async fn muted(instance: &Instance) -> Value {
+    instance.get("/v1/muted?subject=did:web:b&by=did:web:a").await
+}
+
+#[tokio::test]
+async fn a_streams_mute_records_count_only_if_the_operator_says_so() {
+    let mut mute = block("a", "b", "r", 1);
+    mute["commit"]["collection"] = json!("app.bsky.graph.mute");
+    mute["commit"]["record"]["$type"] = json!("app.bsky.graph.mute");
+    for (flags, expected) in [
+        (&[][..], json!({"muted": false, "caveats": ["noBackfill", "noMutes"]})),
+        (&["--stream-mutes"], json!({"muted": true, "caveats": ["noBackfill"]})),
+    ] {
+        let site = Site::embedded().await;
+        let scene = Scene::new(&site, V1, flags).await;
+        scene.play([mute.clone()]).await;
+        eventually(async || (muted(&scene).await == expected).then_some(())).await;
+    }
+}
+
+#[tokio::test]
+async fn bsync_counts_only_from_the_end_of_its_log_until_it_fails() {
+    let (site, replies) = (Site::embedded().await, Arc::new(AtomicU32::new(1)));
+    let left = replies.clone();
+    let bsync = Upstream::new(None, move |call| {
+        left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+            .or(Err(reqwest::StatusCode::BAD_GATEWAY))?;
+        let mute =
+            |subject| json!([{"type": "TYPE_ADD", "actorDid": did("a"), "subject": did(subject)}]);
+        Ok::<_, reqwest::StatusCode>(Json(match call.body["cursor"].as_str().unwrap() {
+            "" => json!({"operations": mute("c"), "cursor": "1"}),
+            "1" => json!({"operations": mute("b"), "cursor": "2"}),
+            _ => json!({"cursor": "2"}),
+        }))
+    })
+    .await;
+    let instance = site.serve(&["--bsync", &bsync.url]).await;
+    instance.mute(Method::PUT, "x", "y").await;
+    instance.until(|status| status["sources"][0]["lastError"].is_string()).await;
+    assert_eq!(
+        muted(&instance).await,
+        json!({"muted": false, "caveats": ["noBackfill", "noMutes"]})
+    );
+    for (left, caveats) in
+        [(u32::MAX, json!(["noBackfill"])), (0, json!(["noBackfill", "noMutes"]))]
+    {
+        replies.store(left, Relaxed);
+        eventually(async || {
+            (muted(&instance).await == json!({"muted": true, "caveats": caveats})).then_some(())
+        })
+        .await;
+    }
+}
