@@ -13,7 +13,10 @@ use super::{
 use crate::{
     graph::Did,
     ingest::{Tally, backfill, bulk::log_progress},
-    source::{archive, xrpc::Remote},
+    source::{
+        archive,
+        xrpc::{Redirects, Remote},
+    },
 };
 
 /// Sorting pays sooner for an archive than for a file, since it also spares the log.
@@ -70,7 +73,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
     let work = async {
         match args.jetstream {
             Some(url) => {
-                let service = Remote::new(url, key, true)?;
+                let service = Remote::new(url, key, Redirects::ToDownloads)?;
                 from_archive((&service, args.stream_mutes), &target, &args.bulk, &bar, &mut tally)
                     .await
             }
@@ -78,7 +81,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
                 let service = Remote::new(
                     args.pds.context("give --jetstream or --pds")?,
                     None,
-                    args.follow_redirects,
+                    if args.follow_redirects { Redirects::ToServers } else { Redirects::Nowhere },
                 )?;
                 backfill::repos::backfill(
                     (&service, args.stream_mutes),

@@ -18,7 +18,7 @@ use crate::{
     graph::{Event, Micros, Notes, Repair, account_of},
     source::{
         Sink, handles,
-        xrpc::{self, Refusal, Remote},
+        xrpc::{self, Redirects, Refusal, Remote},
     },
 };
 
@@ -49,7 +49,7 @@ impl ServerArgs {
         match (account_of(text), &self.resolver) {
             (Some(did), _) => Ok(did.into()),
             (None, Some(url)) => {
-                Ok(handles::resolve(&Remote::new(url.clone(), None, false)?, text)
+                Ok(handles::resolve(&Remote::new(url.clone(), None, Redirects::Nowhere)?, text)
                     .await?
                     .to_string())
             }
@@ -74,7 +74,7 @@ pub struct Client {
 impl Client {
     pub fn new(server: Url, token: Option<String>) -> Result<Self> {
         Ok(Self {
-            server: Remote::new(server, token, false)?,
+            server: Remote::new(server, token, Redirects::Nowhere)?,
             allow: None,
             told: Default::default(),
         })
@@ -108,13 +108,10 @@ impl Client {
                 self.server.url()
             )
         };
-        let reply = request
-            .send()
-            .await
-            .map_err(|error| anyhow!(error.without_url()).root_cause().to_string());
-        xrpc::check(reply.map_err(anyhow::Error::msg).with_context(unreachable)?)
-            .await
-            .map_err(in_words)
+        self.server.send_once(request).await.map_err(|error| match error.is::<reqwest::Error>() {
+            true => anyhow!("{}", error.root_cause()).context(unreachable()),
+            false => in_words(error),
+        })
     }
 
     pub async fn json(&self, request: RequestBuilder) -> Result<Value> {

@@ -28,7 +28,7 @@ use crate::{
         http::{Access, Limits, SPARE_CONNECTIONS, Tokens},
         listener::{Address, Listener, bind},
     },
-    source::xrpc,
+    source::{xrpc, xrpc::Redirects},
 };
 
 /// For the log, snapshots, sources and a CQL server's connections.
@@ -133,7 +133,10 @@ impl ServeArgs {
                 log_retention: node.log_retention,
             }),
             list_search: safety.list_search,
-            resolver: safety.resolver.map(|url| xrpc::Remote::new(url, None, false)).transpose()?,
+            resolver: safety
+                .resolver
+                .map(|url| xrpc::Remote::new(url, None, Redirects::Nowhere))
+                .transpose()?,
             dataplane: dataplane.bind(max_connections)?,
             node,
         };

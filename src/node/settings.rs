@@ -12,7 +12,7 @@ use crate::source::{
     labelers,
     repos::Repositories,
     socket::Websockets,
-    xrpc::{Remote, http_url},
+    xrpc::{Redirects, Remote, http_url},
 };
 
 /// URLs are parsed only here, by errors that do not repeat them, since they may hold a password.
@@ -61,15 +61,17 @@ impl SourceSettings {
         let firehose = stream.as_ref().filter(|stream| stream.protocol == Protocol::Firehose);
         let repos =
             self.refetch_from.as_deref().map(http_url).transpose().context("--refetch-from")?;
+        let redirects =
+            if self.follow_redirects { Redirects::ToServers } else { Redirects::Nowhere };
         let repos = repos
             .or(firehose.map(Endpoint::service))
-            .map(|host| Remote::new(host, None, self.follow_redirects));
+            .map(|host| Remote::new(host, None, redirects));
         let is_compressed =
             self.is_compressed.unwrap_or(stream.as_ref().is_some_and(Endpoint::is_encrypted));
         let archive = match &stream {
             _ if !self.backfill => None,
             Some(stream) if stream.protocol == Protocol::JetstreamV2 => Some(Archive {
-                service: Remote::new(stream.service(), self.api_key, true)?,
+                service: Remote::new(stream.service(), self.api_key, Redirects::ToDownloads)?,
                 checks_disk: !self.no_disk_check,
                 has_mutes: self.stream_mutes,
             }),
@@ -78,7 +80,8 @@ impl SourceSettings {
             ),
         };
         let bsync = self.bsync.as_deref().map(http_url).transpose().context("--bsync")?;
-        let bsync = bsync.map(|url| Remote::new(url, self.bsync_key, false)).transpose()?;
+        let bsync =
+            bsync.map(|url| Remote::new(url, self.bsync_key, Redirects::Nowhere)).transpose()?;
         let usual = Sources::default();
         node.sources = Sources {
             archive,

@@ -65,7 +65,7 @@ impl MuteLog for Remote {
 
     async fn scan(&self, body: Value) -> Result<Bytes> {
         let request = self.request(Method::POST, "/bsync.Service/ScanMuteOperations");
-        xrpc::body(xrpc::send_once(request.json(&body)).await?).await
+        xrpc::body(self.send_once(request.json(&body)).await?).await
     }
 }
 

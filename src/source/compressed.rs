@@ -13,15 +13,16 @@ use super::{
     socket::{Dialer, Socket, Websockets},
     xrpc::{self, Remote},
 };
+use crate::source::xrpc::Redirects;
 
 /// Dials without compression where the host offers none.
 pub struct Compressed;
 
 /// Fetched for each connection: it is small, and the host refuses one that is out of date.
 async fn dictionary(endpoint: &Endpoint) -> Result<(u32, Decompressor<'static>)> {
-    let service = Remote::new(endpoint.service(), None, false)?;
+    let service = Remote::new(endpoint.service(), None, Redirects::Nowhere)?;
     let request = service.request(Method::GET, "/xrpc/network.bsky.jetstream.getZstdDictionary");
-    let bytes = xrpc::body(xrpc::send_once(request).await?).await?;
+    let bytes = xrpc::body(service.send_once(request).await?).await?;
     let id =
         zstd::zstd_safe::get_dict_id_from_dict(&bytes).context("it is not a zstd dictionary")?;
     Ok((id.get(), Decompressor::with_dictionary(&bytes)?))

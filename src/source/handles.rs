@@ -20,6 +20,6 @@ pub async fn resolve(resolver: &Remote, handle: &str) -> Result<Did> {
         .request(Method::GET, "/xrpc/com.atproto.identity.resolveHandle")
         .query(&[("handle", &handle)]);
     let asking =
-        async { xrpc::json::<Resolved>(xrpc::send_once(request.timeout(TIMEOUT)).await?).await };
+        async { xrpc::json::<Resolved>(resolver.send_once(request.timeout(TIMEOUT)).await?).await };
     Ok(asking.await.with_context(|| format!("could not resolve {handle}"))?.did)
 }

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     backoff,
     graph::{Event, GapReason, Micros},
+    source::xrpc::Redirects,
 };
 
 /// Messages over the protocol's limit but under this one are skipped without losing the connection.
@@ -62,9 +63,10 @@ pub trait Dialer: Send + Sync {
     /// Whether a firehose is one server's, which may have nothing to send. A relay always has.
     async fn is_pds(&self, endpoint: &Endpoint) -> bool {
         let asking = async {
-            let request = Remote::new(endpoint.service(), None, false)?
-                .request(reqwest::Method::GET, "/xrpc/com.atproto.server.describeServer");
-            xrpc::json::<serde_json::Value>(xrpc::send_once(request.timeout(PROBE_TIMEOUT)).await?)
+            let host = Remote::new(endpoint.service(), None, Redirects::Nowhere)?;
+            let request =
+                host.request(reqwest::Method::GET, "/xrpc/com.atproto.server.describeServer");
+            xrpc::json::<serde_json::Value>(host.send_once(request.timeout(PROBE_TIMEOUT)).await?)
                 .await
         };
         asking.await.is_ok_and(|server| server["availableUserDomains"].is_array())

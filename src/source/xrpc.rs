@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use backon::Retryable;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderMap, redirect};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, header, header::HeaderMap, redirect};
 use serde::de::DeserializeOwned;
-use url::{Host, Position, Url};
+use url::{Position, Url};
 
+use super::address;
 use crate::backoff;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
+const MOST_REDIRECTS: usize = 5;
 const ATTEMPTS: u32 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// Longer than bsync holds an empty poll.
@@ -45,31 +47,57 @@ pub struct Remote {
     url: Url,
     given: Url,
     key: Option<String>,
+    redirects: Redirects,
+}
+
+/// To which other origins a host may send us.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Redirects {
+    Nowhere,
+    /// A relay answers `getRepo` with whichever server the account names. Named hosts over HTTPS.
+    ToServers,
+    /// An archive has a CDN. HTTPS, or plain HTTP if the archive itself is private.
+    ToDownloads,
 }
 
 impl Remote {
-    /// A relay answers `getRepo` with a redirect to whichever server the account names. Following
-    /// that is the operator's choice, and even then only to a named host over HTTPS.
-    pub fn new(url: Url, key: Option<String>, follow_redirects: bool) -> Result<Self> {
-        let home = url.origin();
-        let policy = redirect::Policy::custom(move |attempt| {
-            let to = attempt.url();
-            let is_public = to.scheme() == "https"
-                && matches!(to.host(), Some(Host::Domain(name)) if name.contains('.'));
-            let is_allowed = to.origin() == home || follow_redirects && is_public;
-            if is_allowed && attempt.previous().len() < 5 {
-                attempt.follow()
-            } else {
-                attempt.stop()
-            }
-        });
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("blocksieve/", env!("CARGO_PKG_VERSION")))
-            .redirect(policy)
-            .connect_timeout(Duration::from_secs(10))
-            .read_timeout(SILENCE);
+    pub fn new(url: Url, key: Option<String>, redirects: Redirects) -> Result<Self> {
+        let client = client(redirects != Redirects::Nowhere || url.scheme() != "http")
+            .read_timeout(SILENCE)
+            .build()?;
         let shown = format!("{}://{}{}", url.scheme(), host_of(&url), url.path()).parse()?;
-        Ok(Self { client: trusting_for(&url, client).build()?, url: shown, given: url, key })
+        Ok(Self { client, url: shown, given: url, key, redirects })
+    }
+
+    /// One attempt. Redirects are followed here and not by the client, so that no chain of them can
+    /// bring the key to another origin. An error never names the URL.
+    pub async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
+        let mut request = request.build().map_err(reqwest::Error::without_url)?;
+        for _ in 0..MOST_REDIRECTS {
+            let again = request.try_clone().context("a request cannot be repeated")?;
+            let reply = self.client.execute(again).await.map_err(reqwest::Error::without_url)?;
+            let Some(to) = redirection(&reply) else { return check(reply).await };
+            if to.origin() != self.url.origin() {
+                let is_allowed = match (self.redirects, to.scheme()) {
+                    (Redirects::ToServers, "https") => {
+                        to.domain().is_some_and(|name| name.contains('.'))
+                    }
+                    (Redirects::ToDownloads, "https") => true,
+                    (Redirects::ToDownloads, "http") => {
+                        self.url.scheme() == "http" && address::is_private(&self.url).await
+                    }
+                    _ => false,
+                };
+                ensure!(
+                    is_allowed,
+                    "the host redirects elsewhere, to {}. Only HTTPS is followed, and from a relay only with --follow-redirects",
+                    to.origin().ascii_serialization()
+                );
+                request.headers_mut().remove(header::AUTHORIZATION);
+            }
+            *request.url_mut() = to;
+        }
+        bail!("the host redirects more than {MOST_REDIRECTS} times")
     }
 
     pub fn url(&self) -> &Url {
@@ -109,7 +137,7 @@ impl Remote {
             }
         };
         let outcome = (|| async {
-            send_once(request.try_clone().context("a request cannot be repeated")?).await
+            self.send_once(request.try_clone().context("a request cannot be repeated")?).await
         })
         .retry(backoff::up_to(LONGEST_BACKOFF))
         .when(may_pass)
@@ -129,14 +157,24 @@ impl Remote {
     }
 }
 
-/// Plain HTTP needs no certificate authorities, and a slim container may have none to load.
-pub fn trusting_for(url: &Url, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
-    if url.scheme() == "http" { client.tls_certs_only([]) } else { client }
+/// A client that names us and follows no redirects. A slim container may have no certificate
+/// authorities to load, and plain HTTP must work there.
+pub fn client(needs_tls: bool) -> reqwest::ClientBuilder {
+    let authorities =
+        if needs_tls { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
+    reqwest::Client::builder()
+        .user_agent(concat!("blocksieve/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10))
+        .tls_certs_only(
+            authorities.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok()),
+        )
 }
 
-/// For a caller that has its own answer to a failure. An error never names the URL.
-pub async fn send_once(request: RequestBuilder) -> Result<Response> {
-    check(request.send().await.map_err(reqwest::Error::without_url)?).await
+/// Where a reply sends us, if it does.
+pub fn redirection(reply: &Response) -> Option<Url> {
+    let to = reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection())?;
+    reply.url().join(to.to_str().ok()?).ok()
 }
 
 /// Turns any reply but a success into a [`Refusal`].
@@ -144,11 +182,6 @@ pub async fn check(reply: Response) -> Result<Response> {
     let status = reply.status();
     if status.is_success() {
         return Ok(reply);
-    }
-    if status.is_redirection() {
-        bail!(
-            "the host redirects elsewhere; --follow-redirects allows that, to named hosts over HTTPS"
-        );
     }
     let wait = (status == StatusCode::TOO_MANY_REQUESTS).then(|| {
         retry_after(reply.headers()).unwrap_or(LONGEST_BACKOFF).max(Duration::from_millis(100))

@@ -122,7 +122,7 @@ async fn a_pds_counts_as_backfilled_only_when_every_repository_loaded() {
                 cars[usize::from(!breaks.load(Relaxed))].clone().into_response()
             }
             (Some("did:web:moved"), _) => {
-                (StatusCode::FOUND, [("location", "http://127.0.0.1:1/")]).into_response()
+                (StatusCode::FOUND, [("location", "https://127.0.0.1:1/")]).into_response()
             }
             _ => {
                 (StatusCode::BAD_REQUEST, Json(json!({"error": "RepoDeactivated"}))).into_response()

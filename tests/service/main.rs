@@ -35,6 +35,7 @@ mod model;
 mod mute_sources;
 mod records;
 mod recovery;
+mod redirects;
 mod reference;
 mod released_formats;
 mod replicas;

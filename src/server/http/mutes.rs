@@ -36,11 +36,8 @@ pub struct Written {
 }
 
 fn forwarding_client() -> reqwest::Result<reqwest::Client> {
-    let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    let authorities = rustls_native_certs::load_native_certs().certs;
-    let authorities = authorities.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok());
-    client
-        .tls_certs_only(authorities)
+    xrpc::client(true)
+        .no_proxy()
         .connect_timeout(Duration::from_secs(1))
         .timeout(WRITE_DEADLINE)
         .build()
