@@ -229,7 +229,7 @@ impl Reader<'_> {
     }
 
     pub fn account(&mut self) -> Result<Account> {
-        Ok(Account {
+        Ok(super::first::upgrade_account(Account {
             status: self.tagged("a status", &STATUSES)?,
             status_time: Micros(self.signed()?),
             erased_before: Micros(self.signed()?),
@@ -237,7 +237,7 @@ impl Reader<'_> {
             status_seq: self.number()?,
             floor_time: self.option(Self::signed)?.map(Micros),
             awaiting: self.tagged("an account", &AWAITED)?,
-        })
+        }))
     }
 
     pub fn label(&mut self) -> Result<Label> {

@@ -59,14 +59,23 @@ pub struct Account {
 
 impl From<Account> for graph::Account {
     fn from(Account { status, status_time, erased_before, floor }: Account) -> Self {
-        Self {
+        upgrade_account(Self {
             status: Spelt::from_form(status),
             status_time,
             erased_before,
             floor,
             ..Self::default()
-        }
+        })
     }
+}
+
+/// Format 1 marked an account whose repository a backfill could not fetch by this date on its status.
+/// Such rows were copied into format 2 as they were, so every reader of accounts calls this.
+pub fn upgrade_account(mut account: graph::Account) -> graph::Account {
+    if account.status_time == Micros(1) && account.awaiting == graph::Awaiting::Nothing {
+        account.awaiting = graph::Awaiting::Return;
+    }
+    account
 }
 
 #[derive(Deserialize)]

@@ -11,6 +11,7 @@ pub mod resyncs;
 mod sink;
 pub mod sweeper;
 mod tally;
+mod upgrade;
 mod writer;
 
 pub use sink::LocalSink;

@@ -10,6 +10,7 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use tokio::time::Instant;
 
+use super::upgrade::reopen_first_resyncs;
 use crate::{
     graph::{Account, Change, Did, Event, Micros, Repair, Resync, Rev, Status},
     log::Recovery,
@@ -70,6 +71,9 @@ impl Repairer {
         // When each failing account is next tried, and the pause that led there.
         let mut retries = HashMap::new();
         let mut known = None;
+        while reopen_first_resyncs(&self.recovery, &*self.sink).await.is_err() {
+            tokio::time::sleep(INTERVAL).await;
+        }
         loop {
             tokio::time::sleep(INTERVAL.min(self.grace).max(INTERVAL / 20)).await;
             let Ok(pending) = self.follow_pending(&mut known).await else { continue };

@@ -79,6 +79,7 @@ impl Sink for LocalSink {
     }
 
     async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
+        super::upgrade::reopen_first_resyncs(&self.ingest.recovery, self).await?;
         let pending = self
             .retry(|| self.ingest.recovery.read(|rows| resyncs::pending(&**rows).err_into()))
             .await?;

@@ -19,8 +19,6 @@ use crate::{
 const CRAWL_DELAY: Duration = Duration::from_secs(3600);
 /// How far a host's clock may be behind ours without its being wrong.
 const SKEW: Duration = Duration::from_secs(300);
-/// How 0.1.0 dated the status of an account that a backfill could not fetch.
-const UNSERVED_IN_FORMAT_1: Micros = Micros(1);
 
 impl Workspace {
     fn pending(&mut self, did: &Did) -> &mut BTreeMap<Rev, Resync> {
@@ -48,9 +46,6 @@ impl Workspace {
         let before = *account;
         let has_status = news.status_time != Micros::default();
         let is_latest = account.hear(news, is_live && has_status);
-        if is_latest && before.status_time == UNSERVED_IN_FORMAT_1 {
-            account.awaiting = Awaiting::Return;
-        }
         // A fetch's word is dated by our clock, and must not outrank what the host says next.
         if is_latest && !is_live && news.status == Status::Active && asked >= Some(news.status_time)
         {
@@ -185,10 +180,7 @@ impl Workspace {
         let is_last = pending.is_empty();
         let account = *self.account(did);
         if answered.is_empty() || account.awaiting == Awaiting::Nothing {
-            // A repeat, unless it was begun by 0.1.0, which marked nothing and went by revision.
-            if is_last && account.floor_time.is_none() && repair != Repair::Crawl {
-                self.hear(did, &Account::with_floor(rev), false);
-            }
+            // A repeat.
             return;
         }
         // A fetch that came to nothing may have marked this one's replacements as past.

@@ -108,5 +108,5 @@ pub fn to_account(
         floor_time: floor_time.filter(|&time| time != 0).map(Micros),
         awaiting: awaiting.unwrap_or_default().parse().map_err(StoreError::damaged)?,
     };
-    Ok((did.parse()?, account))
+    Ok((did.parse()?, crate::format::first::upgrade_account(account)))
 }
