@@ -28,7 +28,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: blocksieve
-          image: blocksieve:0.2.0
+          image: blocksieve:0.3.0
           args: [serve, --listen, "0.0.0.0:2490", --advertise, "http://$(POD_IP):2490"]
           env:
             - name: POD_IP

@@ -2,13 +2,17 @@
 //!
 //! blocksieve is chiefly a service: see the README for its commands and routes. As a library it
 //! offers the same checks with no socket in between, as a [`Sieve`], and the [`filter`]s that make
-//! them fast.
+//! them fast. With `default-features = false` that is all that is built.
+
+// Much of the core serves only the commands. The build that has them still finds dead code.
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
 pub mod filter;
 
 mod backoff;
 mod chaos;
 mod checked_file;
+#[cfg(feature = "server")]
 mod cli;
 mod coverage;
 mod error;
@@ -16,12 +20,15 @@ mod format;
 mod gate;
 mod graph;
 mod ingest;
+#[cfg(feature = "server")]
 mod insight;
 mod log;
 mod lookup;
 mod node;
+#[cfg(feature = "server")]
 mod server;
 mod sieve;
+#[cfg(feature = "server")]
 mod sim;
 mod sorter;
 mod source;
@@ -34,6 +41,7 @@ pub use sieve::{Ask, Builder, Checked, Match, Sieve};
 pub use store::{ScyllaOptions, Tls};
 
 /// For this package's own binary, tests and benchmarks. Any release may change any of it.
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::{

@@ -20,7 +20,8 @@ use super::{
 use crate::store::Entry;
 
 /// How the gate was last made ready, or how far that has got.
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct WarmUp {
     /// `scan`, `snapshot`, `published` or `load`.
     pub from: &'static str,

@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "server", derive(clap::ValueEnum))]
 pub enum Seal {
     /// Seal once the graph is large, and on request
     Auto,

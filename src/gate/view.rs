@@ -25,7 +25,8 @@ pub struct View {
 }
 
 /// What the gate holds, for status and metrics.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct FilterSize {
     pub keys: usize,

@@ -5,6 +5,7 @@ pub mod bulk;
 mod differences;
 mod drops;
 pub mod export;
+#[cfg(feature = "server")]
 pub mod import;
 mod resolve;
 pub mod resyncs;

@@ -1,9 +1,13 @@
 //! Readers of files, all streaming.
 
+#[cfg(feature = "server")]
 pub mod columns;
+#[cfg(feature = "server")]
 pub mod csv;
 pub mod export;
+#[cfg(feature = "server")]
 pub mod json_lines;
+#[cfg(feature = "server")]
 mod replies;
 pub mod repo;
 pub mod segment;
