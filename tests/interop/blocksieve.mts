@@ -11,7 +11,8 @@ const BINARY = process.env.BLOCKSIEVE!;
 type Source = { connected: boolean; events: number; gaps: number; gapDetails: { cause: string }[] };
 type Status = {
   ready: boolean;
-  coverage: { backfilled: boolean };
+  coverage: { backfilled: boolean; establishedBy?: string; mutes: boolean };
+  caveats: string[];
   sources: Source[];
   dataplane: Record<string, number>;
 };
@@ -28,15 +29,20 @@ export class Blocksieve {
     this.#dir = dir;
   }
 
-  /** Starts an instance with default settings but `flags`, and waits until it is connected. */
-  async serve(stream?: string, ...flags: string[]) {
+  /** Starts an instance with default settings but `flags`. */
+  async start(stream?: string, ...flags: string[]) {
     const address = `${LOOPBACK}:${await freePort()}`;
     const args = ["serve", "--listen", address, "--data-dir", this.#dir, ...flags];
     if (stream) args.push("--stream", stream);
     this.#url = `http://${address}`;
     this.#server = new Program(BINARY, args, `${this.#dir}.log`);
     await this.#server.until("is ready", () => answers(`${this.#url}/v1/status`));
-    await this.#server.until("is connected", async () => {
+    }
+
+  /** Starts one that answers from whatever it holds, and waits until it is connected. */
+  async serve(stream?: string, ...flags: string[]) {
+    await this.start(stream, "--strict=false", ...flags);
+    await this.#server!.until("is connected", async () => {
       const { ready, sources } = await this.status();
       return ready && (!stream || sources[0]?.connected === true);
     });
@@ -72,6 +78,13 @@ export class Blocksieve {
 
   post<T>(path: string, body?: object) {
     return post<T>(`${this.#url}${path}`, body);
+  }
+
+  /** The message with which a check is refused, if it is. */
+  async refusal() {
+    const reply = await fetch(`${this.#url}/v1/blocked?subject=did:web:a.test&by=did:web:b.test`);
+    const { message } = (await reply.json()) as { message?: string };
+    return reply.status === 503 ? message : undefined;
   }
 
   log() {

@@ -15,6 +15,7 @@ import { gap } from "./scenarios/gap.mts";
 import { jetstreamCrash } from "./scenarios/jetstream-crash.mts";
 import { laggedDeletion } from "./scenarios/lagged-deletion.mts";
 import { migration } from "./scenarios/migration.mts";
+import { readme } from "./scenarios/readme.mts";
 import { returning } from "./scenarios/returning.mts";
 import { tapResend } from "./scenarios/tap-resend.mts";
 import { strays } from "./support/loopback.mts";
@@ -23,6 +24,7 @@ import { type Scenario, Trial } from "./trial.mts";
 const SCENARIOS = [
   appView,
   dataPlaneSpeed,
+  readme,
   follow,
   compressed,
   backfill,
@@ -57,8 +59,11 @@ function report(verdict: string, { name }: Scenario, detail: string) {
   console.log(`${verdict.padEnd(8)} ${name.padEnd(30)} ${detail}`);
 }
 
+const leftOut = new Set<string>();
+
 async function attempt(scenario: Scenario) {
   if (scenario.needs && !INSTALLED[scenario.needs]) {
+    leftOut.add(scenario.needs);
     return report("LEFT OUT", scenario, `${scenario.needs} is not installed`);
   }
   const dir = `${process.env.INTEROP_DIR}/${scenario.name}`;
@@ -96,6 +101,8 @@ await Promise.all(
     while (queue.length) await attempt(queue.shift()!);
   }),
 );
+for (const host of leftOut)
+  console.log(`\nWARNING: NOTHING WAS RUN AGAINST THE REAL ${host.toUpperCase()}, which is not installed\n`);
 if (strays.length) {
   console.log(
     `FAILED: calls meant for other hosts were refused: ${[...new Set(strays)].join(", ")}`,

@@ -75,6 +75,10 @@ export class Jetstream {
     await this.#program?.stop();
   }
 
+  freeze(isFrozen: boolean) {
+    this.#program?.freeze(isFrozen);
+  }
+
   async kill() {
     await this.#program?.kill();
   }

@@ -49,6 +49,11 @@ export class Program {
     await this.succeeds();
   }
 
+  /** Freezes it with its sockets open, or thaws it. */
+  freeze(isFrozen: boolean) {
+    this.#child.kill(isFrozen ? "SIGSTOP" : "SIGCONT");
+  }
+
   async kill() {
     this.#child.kill("SIGKILL");
     await this.#ended;

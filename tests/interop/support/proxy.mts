@@ -5,8 +5,8 @@ import net from "node:net";
 import type { Duplex } from "node:stream";
 import { LOOPBACK, listen } from "./loopback.mts";
 
-/** Gives the JSON to reply with, or nothing to pass the request on. */
-type Override = (path: string, proxy: Proxy) => Promise<object | undefined>;
+/** Gives the JSON to reply with, a URL to redirect to, or nothing to pass the request on. */
+type Override = (path: string, proxy: Proxy, headers: http.IncomingHttpHeaders) => Promise<object | undefined>;
 
 export class Proxy {
   port = 0;
@@ -22,8 +22,9 @@ export class Proxy {
     const proxy = new Proxy();
     proxy.#server.on("request", async (request, response) => {
       try {
-        const own = await override?.(request.url!, proxy);
-        if (own) response.setHeader("content-type", "application/json").end(JSON.stringify(own));
+        const own = await override?.(request.url!, proxy, request.headers);
+        if (own instanceof URL) response.writeHead(307, { location: own.href }).end();
+        else if (own) response.setHeader("content-type", "application/json").end(JSON.stringify(own));
         else forward(target, request, response);
       } catch (error) {
         response.writeHead(502).end(String(error));
