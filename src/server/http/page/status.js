@@ -15,7 +15,7 @@
  * @property {number} position
  * @property {{from: string, seconds: number, progress: number, keys: number}} warmUp
  * @property {{keys: number, bytes: number, listBytes: number, sealedKeys: number}} filter
- * @property {{backfilled: boolean, mutes: boolean}} coverage
+ * @property {{backfilled: boolean, establishedBy: string | null, mutes: boolean}} coverage
  * @property {Lookups} lookups
  * @property {Source[]} sources
  */
@@ -74,7 +74,7 @@ function showStatus({ role, version, position, warmUp, filter, coverage, lookups
   show("skipped", lookups.pairs ? `${(100 - (100 * lookups.storePairs) / lookups.pairs).toFixed(2)}%` : "No checks yet");
   show("checked", `of ${count(lookups.pairs)} pairs checked`);
   show("backfilled", coverage.backfilled ? "Backfilled" : "No backfill", coverage.backfilled);
-  show("mutes", `${coverage.backfilled ? "" : "older blocks may be missing; "}mutes ${coverage.mutes ? "are" : "are not"} supplied`);
+  show("mutes", `${coverage.establishedBy === "declared" ? "as an operator declared; " : coverage.backfilled ? "" : "older blocks may be missing; "}mutes ${coverage.mutes ? "are" : "are not"} supplied`);
 
   const blocks = sources.flatMap((source) => [
     element("code", source.url),
