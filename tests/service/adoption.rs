@@ -74,7 +74,7 @@ async fn node_drives_a_readers_page_in_chromium_on_cql() {
         subscribe("d", &spam, "s2", 1),
     ];
     let stream = Replay::new(V1).await;
-    let writer = site.serve(&stream.flags()).await;
+    let writer = site.serve(&[&stream.flags()[..], &["--quiet-stream"]].concat()).await;
     writer.reached(stream.extend(events)).await;
     let resolver = http::Upstream::new(None, |_| axum::Json(json!({"did": did("a")}))).await;
     let (other_site, tokens) = (Site::on(site.store.clone()), format!("{token}:check,investigate"));

@@ -167,7 +167,7 @@ async fn one_command_loads_an_archive_and_follows_its_stream(site: Site) {
         .await;
     assert_eq!(
         (&status["caveats"], &status["sources"][0]["gaps"]),
-        (&json!([]), &json!(0)),
+        (&json!(["noMutes"]), &json!(0)),
         "{status}"
     );
     verify(&instance, "6000").await;

@@ -130,8 +130,15 @@ async fn by_default_every_read_is_refused_until_the_command_that_it_names_is_run
             let (code, refusal) = with(terms).await;
             assert_eq!((code, &refusal["message"]), (503, &status["notReady"]), "{path}");
         }
-        let (code, reply) = with("&allow=gap,noBackfill").await;
-        assert_eq!((code, &reply["caveats"]), (200, &json!(["noBackfill"])), "{path}");
+        let allowing = instance.request(method.clone(), &format!("{path}&allow=gap,noBackfill"));
+        let reply = allowing
+            .body(json!(body).to_string())
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
+        assert_eq!(reply.headers()["blocksieve-caveats"], "noBackfill", "{path}");
         assert_eq!(with("&allow=nobackfil").await.0, 400, "{path}");
     }
     let allowing = json!({"actor": did("a"), "others": [], "allow": ["noBackfill"]});
@@ -149,7 +156,7 @@ async fn by_default_every_read_is_refused_until_the_command_that_it_names_is_run
     mending.args(remedy.unwrap().split(' ').skip(1));
     assert!(run(mending).await.0);
     for (method, path, body) in reads {
-        assert_eq!(instance.ok(method, path, body).await.get("caveats"), None);
+        assert_eq!(instance.ok(method, path, body).await.get("caveats"), None, "{path}");
     }
     instance.get("/readyz").await;
     assert_eq!(instance.status().await["coverage"]["establishedBy"], "declared");

@@ -24,7 +24,8 @@ async fn idle_connections_leave_room_for_probes_and_for_the_store() {
     limited
         .args(["-c", r#"ulimit -n 200 && exec "$@""#, "sh"])
         .arg(serve.get_program())
-        .args(serve.get_args());
+        .args(serve.get_args())
+        .arg("--strict=false");
     let instance = Instance::spawn(limited).await.ready().await;
     let mut idlers = Vec::new();
     for _ in 0..300 {

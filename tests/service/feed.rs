@@ -71,5 +71,6 @@ async fn a_feed_item_is_hidden_for_each_part_that_the_appview_weighs(site: Site)
     let rest = scene
         .get(&format!("/v1/mutes?actor=did:web:me&cursor={}", mutes["cursor"].as_str().unwrap()))
         .await;
-    assert_eq!(rest, json!({"mutes": [{"subject": did("reposter"), "onlyReposts": true}]}));
+    let mutes = json!([{"subject": did("reposter"), "onlyReposts": true}]);
+    assert_eq!(rest, json!({"mutes": mutes, "caveats": ["noBackfill"]}));
 }

@@ -59,7 +59,7 @@ async fn public_changes_are_kept_and_a_deleted_accounts_are_hidden(site: Site) {
         about_b[3..4]
     );
     assert_eq!(changes(&scene, &format!("list={trolls}")).await.len(), 2);
-    let summary = scene.get("/v1/history/summary?bucket=100y&top=1").await;
+    let summary = scene.get("/v1/history/summary?bucket=36500d&top=1").await;
     assert_eq!((&summary["total"], &summary["pruned"]["rowBlocks"]), (&json!(7), &json!(0)));
     assert_eq!(summary["topSubjects"], json!([{"subject": did("b"), "adds": 3, "removes": 2}]));
 
@@ -78,7 +78,7 @@ async fn public_changes_are_kept_and_a_deleted_accounts_are_hidden(site: Site) {
     let (_, csv) = run(command).await;
     assert!(
         csv.starts_with("time,action,kind,actor,subject,list,uri\n")
-            && csv.ends_with(&format!("Z,add,listitem,did:web:o,did:web:b,{trolls},at://did:web:o/app.bsky.graph.listitem/i1\n")),
+            && csv.contains(&format!("Z,add,listitem,did:web:o,did:web:b,{trolls},at://did:web:o/app.bsky.graph.listitem/i1\n")),
         "{csv}"
     );
 

@@ -155,14 +155,16 @@ async fn the_terminal_prints_one_table_and_takes_handles_only_with_a_resolver() 
         command.args(words.split(' ')).args(["--server", &scene.url]);
         run(command).await
     };
-    let counts = "did,blocking,blockedBy,blockedByList\ndid:web:b,0,1,1\n";
+    let counts = "did,blocking,blockedBy,blockedByList\ndid:web:b,0,1,1\ncaveat    older records were never loaded whole\n";
     assert_eq!(
         printed(&format!("counts @b.test --format csv --resolver {}", resolver.url)).await,
         (true, counts.into())
     );
     let (succeeded, output) = printed("counts b.test").await;
     assert!(!succeeded && output.contains("--resolver"), "{output}");
-    let blockers = json_lines(&printed("blockers did:web:b --format json").await.1);
+    let blockers = json_lines(
+        printed("blockers did:web:b --format json").await.1.split("caveat").next().unwrap(),
+    );
     assert_eq!(
         blockers,
         [

@@ -46,7 +46,7 @@ async fn listings_page_stably_with_each_account_once(site: Site) {
     assert_eq!(listed, fans);
     assert_eq!(
         scene.get("/v1/blocks?actor=did:web:star").await,
-        json!({"blocks": [{"actor": "did:web:star", "subject": "did:web:fan1", "uri": "at://did:web:star/app.bsky.graph.block/r1"}]})
+        json!({"blocks": [{"actor": "did:web:star", "subject": "did:web:fan1", "uri": "at://did:web:star/app.bsky.graph.block/r1"}], "caveats": ["noBackfill"]})
     );
     assert_eq!(
         scene.call(Method::GET, "/v1/blocks?actor=did:web:star&limit=1001", None).await.0,
@@ -61,9 +61,10 @@ async fn listings_page_stably_with_each_account_once(site: Site) {
 async fn expect_counts(instance: &Instance, name: &str, blocking: u64, blocked_by: u64) {
     let expected = json!({"blocking": blocking, "blockedBy": blocked_by, "blockedByList": 0, "approximate": true});
     eventually(async || {
-        (instance.call(Method::GET, &format!("/v1/counts?did={}", did(name)), None).await.1
-            == expected)
-            .then_some(())
+        let mut counts =
+            instance.call(Method::GET, &format!("/v1/counts?did={}", did(name)), None).await.1;
+        counts.as_object_mut()?.remove("caveats");
+        (counts == expected).then_some(())
     })
     .await;
 }

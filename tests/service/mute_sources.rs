@@ -10,7 +10,10 @@ use axum::Json;
 use crate::support::{http::Upstream, *};
 
 async fn muted(instance: &Instance) -> Value {
-    instance.get("/v1/muted?subject=did:web:b&by=did:web:a").await
+    let reply = instance
+        .check(json!({"actor": did("a"), "others": [did("b")], "include": ["mutes"]}))
+        .await;
+    json!({"muted": reply["matches"][0]["muted"] == true, "caveats": reply["caveats"]})
 }
 
 #[tokio::test]

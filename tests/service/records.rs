@@ -73,7 +73,7 @@ async fn blocks_follow_their_records(site: Site) {
 }
 
 async fn mutes_have_scopes_and_sources(site: Site) {
-    let scene = Scene::new(&site, V1, &[]).await;
+    let scene = Scene::new(&site, V1, &["--stream-mutes"]).await;
     assert_eq!(scene.status().await["coverage"]["mutes"], false);
     for (scope, expected) in [
         ("", "muted"),
@@ -89,6 +89,7 @@ async fn mutes_have_scopes_and_sources(site: Site) {
         );
     }
     assert_eq!(scene.flags("b", "a").await, "");
+    scene.play([account("a", "active")]).await;
     assert_eq!(scene.status().await["coverage"]["mutes"], true);
 
     // A list mute overrides the scope.

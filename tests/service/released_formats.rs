@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use crate::support::*;
 
 /// The labeler is never reached; naming one is what turns labels on.
-const FLAGS: [&str; 5] = ["--counts", "--history", "99y", "--labeler", "ws://127.0.0.1:1"];
+const FLAGS: [&str; 5] = ["--counts", "--history", "36000d", "--labeler", "ws://127.0.0.1:1"];
 
 async fn holds_the_sample_graph(instance: &Instance) {
     for (other, expected) in

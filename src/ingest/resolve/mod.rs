@@ -14,7 +14,7 @@ pub use workspace::Resolved;
 use workspace::Workspace;
 
 use crate::{
-    graph::{Event, Note, Rev, Sweep},
+    graph::{Event, Rev, Sweep},
     store::{Result, Rows},
 };
 
@@ -62,15 +62,10 @@ pub fn from_nothing(events: &[Event]) -> Resolved {
 fn play(mut work: Workspace, arrivals: &[Arrival<'_>]) -> Resolved {
     work.drop_void_records();
     for &Arrival { event, is_live } in arrivals {
-        // Mutes that the operator gave, by the API or typed into a file. The note is written even for
-        // one that changes nothing, or a write's position would show whether the mute was there.
         let is_typed =
             matches!(event, Event::Record { record, .. } if record.rev == Rev::default());
-        if !is_live
-            && (matches!(event, Event::Mute { .. }) || is_typed && event.is_published_mute())
-        {
-            work.notes.insert(Note::MUTES.into(), Note::Mutes);
-        }
+        work.is_given_mutes |= !is_live
+            && (matches!(event, Event::Mute { .. }) || is_typed && event.is_published_mute());
         match event {
             Event::Record { key, record } => work.offer_record(key, record, is_live),
             Event::Mute { actor, subject, scope } => work.set_mute(actor, subject, *scope),

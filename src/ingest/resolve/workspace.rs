@@ -43,6 +43,8 @@ pub struct Workspace {
     pub labels: BTreeMap<(String, String, String), Edit<Option<Label>>>,
     pub stored_notes: Notes,
     pub notes: Notes,
+    /// Whether the operator has given any, by the API or typed into a file.
+    pub is_given_mutes: bool,
     pub passed: HashMap<RecordKey, Vec<Record>>,
     pub dropped: Vec<Cause>,
 }
@@ -101,6 +103,9 @@ impl Workspace {
         }
         let edited = self.records.into_iter().filter(|(_, edit)| edit.old != edit.new);
         for (key, Edit { old, new, time }) in edited {
+            if self.is_given_mutes && !key.collection.is_public() {
+                self.notes.insert(Note::MUTES.into(), Note::Mutes);
+            }
             let is_add = new.as_ref().is_some_and(|record| record.body.is_some());
             let passed = self.passed.remove(&key).unwrap_or_default();
             let change = Change::Record { key, old, passed, new, time };

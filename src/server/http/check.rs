@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use axum::http::request::Parts;
+use axum::{Json, http::request::Parts, response::IntoResponse};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -14,7 +14,7 @@ use super::{
     labels,
     page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
     request::{Query, account, parse_page},
-    terms::{Terms, answer},
+    terms::{Terms, with_caveats},
 };
 use crate::{
     graph::{Flags, account_of},
@@ -47,10 +47,8 @@ async fn single(api: &Api, head: &Parts, flags: Flags, name: &str) -> Reply {
     let query = Query::of(&head.uri);
     let pair = (query.account("by")?, query.account("subject")?);
     let reading = api.sieve.enter(query.ask(flags)?).await?;
-    answer(
-        reading.caveats,
-        BTreeMap::from([(name, !reading.check(&[pair]).await?.matches.is_empty())]),
-    )
+    let reply = BTreeMap::from([(name, !reading.check(&[pair]).await?.matches.is_empty())]);
+    Ok(with_caveats(Json(reply).into_response(), reading.caveats))
 }
 
 /// Unknown fields are refused: a misspelt `include` would otherwise read as "nobody is muted".

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::http::StatusCode;
+use axum::{Json, http::StatusCode, response::IntoResponse};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -132,5 +132,6 @@ pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
             relationships[pair][name] = json!(answer.uri(&pairs, pair, flag));
         }
     }
-    terms::answer(reading.caveats, json!({"actor": actor, "relationships": relationships}))
+    let reply = Json(json!({"actor": actor, "relationships": relationships}));
+    Ok(terms::with_caveats(reply.into_response(), reading.caveats))
 }

@@ -1,5 +1,6 @@
 //! The lexicon's `queryLabels`.
 
+use axum::{Json, response::IntoResponse};
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD},
@@ -10,7 +11,7 @@ use super::{
     Api, Call, Reply,
     error::ApiError,
     request::Query,
-    terms::{Terms, answer},
+    terms::{Terms, with_caveats},
 };
 use crate::{
     graph::{Flags, Label},
@@ -67,5 +68,5 @@ pub async fn query_labels(Call { api, head, .. }: Call) -> Reply {
     if let Some(Ok(cursor)) = page.cursor.as_ref().map(postcard::to_stdvec) {
         reply["cursor"] = json!(BASE64_URL_SAFE_NO_PAD.encode(cursor));
     }
-    answer(reading.caveats, reply)
+    Ok(with_caveats(Json(reply).into_response(), reading.caveats))
 }

@@ -6,13 +6,11 @@ use utoipa::ToSchema;
 #[derive(ToSchema)]
 pub struct Blocked {
     blocked: bool,
-    caveats: Option<Vec<String>>,
 }
 
 #[derive(ToSchema)]
 pub struct Muted {
     muted: bool,
-    caveats: Option<Vec<String>>,
 }
 
 #[derive(ToSchema)]

@@ -48,10 +48,13 @@ pub struct Coverage {
     /// Whether blocks from before the stream began were ever loaded, whole.
     pub backfilled: bool,
     /// How: `archive`, `pds`, or `declared` by an operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
     established_by: Option<&'static str>,
     /// The host that they were loaded from.
+    #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,
     /// When that load began.
+    #[serde(skip_serializing_if = "Option::is_none")]
     as_of: Option<String>,
     /// Whether mutes are supplied. If not, "not muted" means "not known".
     mutes: bool,

@@ -298,7 +298,7 @@ impl Resume {
         tracing::error!(
             source = self.name,
             cursor,
-            "events may have been missed: {}; `blocksieve status` gives the remedy",
+            "events may have been missed: {}; `blocksieve status` gives the `blocksieve backfill` that loads them",
             reason.cause()
         );
         gaps.push(Gap { reason, cursor, after, until: None, noticed: Micros::now() });

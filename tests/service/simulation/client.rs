@@ -176,7 +176,11 @@ impl LogStore for Client {
             for entry in entries.iter().filter(|entry| entry.mark.position > 0) {
                 if entry.mark.position > state.acknowledged.0 {
                     let cursor = entry.changes.iter().find_map(|change| match change {
-                        Change::Note { note: Note::Source(progress), .. } => progress.cursor,
+                        Change::Note { name, note: Note::Source(progress) }
+                            if Note::is_of_stream(name) =>
+                        {
+                            progress.cursor
+                        }
                         _ => None,
                     });
                     state.acknowledged = (entry.mark.position, cursor.or(state.acknowledged.1));
