@@ -13,7 +13,7 @@ use super::{
     error::ApiError,
     labels,
     page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
-    request::{Query, account, parse_page},
+    request::{Query, account, parse_json},
     terms::{Terms, with_caveats},
 };
 use crate::{
@@ -82,7 +82,7 @@ pub struct CheckRequest<'a> {
     security(("token" = ["check"])))]
 pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let request: CheckRequest = parse_page(&body)?;
+    let request: CheckRequest = parse_json(&body)?;
     let ask =
         ask(&head.uri, request.include.as_deref(), (&request.allow, request.min_position), grants)?;
     let (pairs, invalid) = request.pairs()?;

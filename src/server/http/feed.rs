@@ -11,7 +11,7 @@ use super::{
     body::read_body,
     error::ApiError,
     page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
-    request::{account, parse_page},
+    request::{account, parse_json},
     terms::Terms,
 };
 use crate::{
@@ -68,7 +68,7 @@ const GRANDPARENT: Rule = &[(Flags::BLOCKS, "grandparentBlocked")];
     security(("token" = ["check"])))]
 pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let FeedRequest { viewer, items, include, min_position, allow } = parse_page(&body)?;
+    let FeedRequest { viewer, items, include, min_position, allow } = parse_json(&body)?;
     let (viewer, items) = (account("viewer", &viewer)?, items.within_the_limit()?);
     let ask = ask(&head.uri, include.as_deref(), (&allow, min_position), grants)?;
     let includes = |wanted| include.as_ref().is_some_and(|include| include.contains(&wanted));

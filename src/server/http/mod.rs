@@ -17,7 +17,6 @@ mod mutes;
 mod openapi;
 mod page;
 mod page_body;
-mod plain_json;
 mod request;
 mod routes;
 mod schemas;

@@ -86,13 +86,6 @@ pub fn account<'a>(field: &str, text: &'a str) -> Result<&'a str, ApiError> {
     })
 }
 
-/// For the bodies that come by the thousand.
-#[inline]
-pub fn parse_page<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
-    let plain = str::from_utf8(body).ok().and_then(|text| super::plain_json::parse(text).ok());
-    plain.map_or_else(|| parse_json(body), Ok)
-}
-
 pub fn parse_json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
     let text = str::from_utf8(body).map_err(|error| ApiError::invalid("body", error))?;
     serde_json::from_str(text).map_err(|error| {

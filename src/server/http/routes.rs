@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Instant};
 use axum::{
     Router,
     extract::{Request, State},
-    http::{Method, StatusCode, request::Parts},
+    http::{StatusCode, request::Parts},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
 };
@@ -29,7 +29,6 @@ use super::{
 
 pub struct Routes {
     router: TowerToHyperService<Router>,
-    check: Guard,
 }
 
 /// What stands before one route's handler.
@@ -44,10 +43,8 @@ struct Guard {
 
 impl Routes {
     pub fn new(api: Arc<Api>) -> Self {
-        let check = routes!(check::check);
-        let check_guard = Guard::new(&api, &check.1);
         let declared = [
-            check,
+            routes!(check::check),
             routes!(feed::feed),
             routes!(check::blocked),
             routes!(check::muted),
@@ -87,28 +84,29 @@ impl Routes {
         let (router, document) = router.split_for_parts();
         api.document.get_or_init(|| openapi::complete(document, api.access.is_open()));
         let router = router.fallback(unrouted).method_not_allowed_fallback(unrouted);
-        Self { router: TowerToHyperService::new(router.with_state(api)), check: check_guard }
+        Self { router: TowerToHyperService::new(router.with_state(api)) }
     }
 
     pub async fn respond(&self, request: Request) -> Response {
-        if request.method() == Method::POST && request.uri() == "/v1/check" {
-            let api = self.check.api.clone();
-            let handle = |head, body, grants| async move {
-                check::check(Call { api, grants, head, body }).await.into_response()
-            };
-            return self.check.run(request, handle).await;
-        }
-        let Ok(response) = Box::pin(self.router.call(request)).await;
+        let Ok(response) = self.router.call(request).await;
         response
     }
 }
 
 async fn guarded(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let handle = |mut head: Parts, body, grants| {
-        head.extensions.insert(grants);
-        next.run(Request::from_parts(head, body))
+    let (began, (mut head, body)) = (Instant::now(), request.into_parts());
+    let response = match guard.admit(&head) {
+        Ok(grants) => {
+            head.extensions.insert(grants);
+            next.run(Request::from_parts(head, body)).await
+        }
+        Err(refusal) => refusal.into_response(),
     };
-    guard.run(request, handle).await
+    guard.latency.observe(began.elapsed().as_secs_f64());
+    if response.status() == StatusCode::SERVICE_UNAVAILABLE && guard.path != "/readyz" {
+        guard.api.latencies.unavailable.inc();
+    }
+    response
 }
 
 async fn unrouted(Call { api, head, .. }: Call) -> ApiError {
@@ -145,23 +143,6 @@ impl Guard {
                 .collect(),
             latency: api.latencies.by_route.get_or_create_owned(&[("route", path.clone())]),
         }
-    }
-
-    async fn run<F: Future<Output = Response>>(
-        &self,
-        request: Request,
-        handle: impl FnOnce(Parts, axum::body::Body, Grants) -> F,
-    ) -> Response {
-        let (began, (head, body)) = (Instant::now(), request.into_parts());
-        let response = match self.admit(&head) {
-            Ok(grants) => handle(head, body, grants).await,
-            Err(refusal) => refusal.into_response(),
-        };
-        self.latency.observe(began.elapsed().as_secs_f64());
-        if response.status() == StatusCode::SERVICE_UNAVAILABLE && self.path != "/readyz" {
-            self.api.latencies.unavailable.inc();
-        }
-        response
     }
 
     fn admit(&self, head: &Parts) -> Result<Grants, ApiError> {
