@@ -78,7 +78,7 @@ impl Auditor {
 
     async fn compare(&self, pair: Pair<'_>) -> Result<bool> {
         let tracer = Tracer { reads: &self.reads, is_explaining: false };
-        let mut paths = tracer.trace(&[pair], &[(0, Flags::ALL)]).await?;
+        let (_, mut paths) = tracer.trace(&[pair], &[(0, Flags::ALL)]).await?;
         paths.retain(|path| path.void.is_none());
         if paths.is_empty() {
             return Ok(false);

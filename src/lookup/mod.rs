@@ -6,6 +6,7 @@ mod labels;
 mod listing;
 mod reads;
 mod rows;
+mod since;
 mod stuck;
 mod trace;
 
@@ -186,14 +187,12 @@ impl Lookup {
             .map(|at| (at, asked))
             .collect();
         let paths =
-            Tracer { reads: &self.reads, is_explaining: false }.trace(pairs, &questions).await?;
+            Tracer { reads: &self.reads, is_explaining: false }.trace(pairs, &questions).await?.1;
         Ok(paths.into_iter().filter(|path| path.void.is_none()).map(Path::into_finding).collect())
     }
 
     /// Every path between two accounts, void ones too. Always read from the store.
     pub async fn explain(&self, pair: Pair<'_>, asked: Flags) -> Result<(Position, Vec<Path>)> {
-        let position = self.position();
-        let tracer = Tracer { reads: &self.reads, is_explaining: true };
-        Ok((position, tracer.trace(&[pair], &[(0, asked)]).await?))
+        Tracer { reads: &self.reads, is_explaining: true }.trace(&[pair], &[(0, asked)]).await
     }
 }

@@ -32,6 +32,7 @@ mod listings;
 mod lists;
 mod memory;
 mod model;
+mod moving_blocks;
 mod mute_sources;
 mod records;
 mod recovery;
