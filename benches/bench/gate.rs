@@ -102,7 +102,10 @@ fn lists() {
         let mut maybes = 0;
         let screen = |_| {
             seconds(|| {
-                maybes = pairs.chunks(PAGE).map(|page| view.screen(page, Flags::BLOCKS).len()).sum()
+                maybes = pairs
+                    .chunks(PAGE)
+                    .map(|page| view.screen(page, Flags::BLOCKS).unwrap().len())
+                    .sum()
             })
         };
         let nanos = median((0..5).map(screen).collect()) * 1e9 / pairs.len() as f64;

@@ -85,28 +85,34 @@ impl Lists {
         self.inactive.edit(edits.inactive);
     }
 
-    /// The lists that an account subscribes to, each with whether it mutes rather than blocks.
+    /// The lists that an account subscribes to, each with whether it mutes rather than blocks,
+    /// less the `first` so many.
     #[inline]
-    pub fn subscriptions(
+    pub fn subscriptions_from(
         &self,
         account: NameHash,
-    ) -> impl Iterator<Item = (NameHash, bool)> + Clone {
-        self.subscriptions.get(account).iter().map(|item| (item.value, item.tag & 1 == 1))
+        first: usize,
+    ) -> impl ExactSizeIterator<Item = (NameHash, bool)> {
+        self.subscriptions.get(account)[first..].iter().map(|item| (item.value, item.tag & 1 == 1))
     }
 
-    /// Calls `visit` with an account's index and a list, for each list that it blocks.
+    /// Calls `visit` with an account's index and a list, for each list that it blocks. Gives up when
+    /// `visit` does, or if an account has over `MOST_VISITED` subscriptions.
     pub fn for_each_blocked_list(
         &self,
         accounts: impl ExactSizeIterator<Item = NameHash>,
-        mut visit: impl FnMut(usize, NameHash),
-    ) {
+        mut visit: impl FnMut(usize, NameHash) -> Option<()>,
+    ) -> Option<()> {
+        const MOST_VISITED: usize = 4096;
+        let mut going = Some(());
         self.subscriptions.get_each(accounts, |index, items| {
-            for records in items.chunk_by(|a, b| { a.value } == { b.value }) {
-                if records.iter().any(|item| item.tag & 1 == 0) {
-                    visit(index, records[0].value);
-                }
-            }
+            let lists = items.chunk_by(|a, b| { a.value } == { b.value });
+            let mut blocked = lists.filter(|records| records.iter().any(|item| item.tag & 1 == 0));
+            going = going
+                .filter(|()| items.len() <= MOST_VISITED)
+                .and_then(|()| blocked.try_for_each(|records| visit(index, records[0].value)));
         });
+        going
     }
 
     pub fn may_be_in_force(&self, list: NameHash) -> bool {

@@ -11,6 +11,11 @@ use crate::{graph::Flags, store::Mark};
 /// Bounds the memory of one screening, whatever the accounts subscribe to.
 const PROBES_PER_BATCH: usize = 4096;
 
+/// For each pair of a page, how many lists may be probed, and how many maybes found, before the page
+/// counts as crowded.
+const PROBES_PER_PAIR: usize = 200;
+const MAYBES_PER_PAIR: usize = 8;
+
 /// Holds every edge up to `mark`. Immutable, except that later keys may appear in its live layers.
 #[derive(Clone)]
 pub struct View {
@@ -70,8 +75,8 @@ impl View {
     }
 
     /// What the gate cannot dismiss, in order. Nobody blocks or mutes themselves, which is left to the
-    /// caller.
-    pub fn screen(&self, pairs: &[(&str, &str)], asked: Flags) -> Vec<Maybe> {
+    /// caller. `None` if their lists are too many to take all at once: see [`View::screen_further`].
+    pub fn screen(&self, pairs: &[(&str, &str)], asked: Flags) -> Option<Vec<Maybe>> {
         let mut maybes = Vec::new();
         let mut nodes = Vec::with_capacity(pairs.len());
         for page in pairs.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
@@ -80,11 +85,50 @@ impl View {
         }
         let mut keys = Vec::with_capacity(3 * nodes.len());
         self.screen_direct(&nodes, asked, &mut keys, &mut maybes);
-        self.screen_lists(&nodes, asked, &mut keys, &mut maybes);
+        self.screen_lists(&nodes, asked, &mut keys, &mut maybes)?;
 
         maybes.sort_unstable();
         maybes.dedup();
-        maybes
+        Some(maybes)
+    }
+
+    /// Goes on through the subscriptions behind one flag of one pair, from `place`, until it has added
+    /// `wanted` maybes. Returns how many it looked at, which is none once there are no more.
+    pub fn screen_further(
+        &self,
+        (pair, names, flag): (usize, (&str, &str), Flags),
+        place: &mut usize,
+        wanted: usize,
+        maybes: &mut Vec<Maybe>,
+    ) -> usize {
+        let (_, subscriber, member) = flag.way(names);
+        let (member, first, enough) = (self.hasher.node(member), *place, maybes.len() + wanted);
+        let mut rest =
+            self.lists.subscriptions_from(self.hasher.node(subscriber), first).peekable();
+        let (mut lists, mut keys, mut hits) = (Vec::new(), Vec::new(), Vec::new());
+        while rest.peek().is_some() && maybes.len() < enough {
+            lists.splice(.., rest.by_ref().take(256));
+            keys.splice(.., lists.iter().map(|&(list, _)| KeyKind::Member.key(list, member)));
+            self.find(&keys, |at| hits.push(at));
+            hits.sort_unstable();
+            let mut passed = lists.len();
+            for at in hits.drain(..) {
+                let (list, is_mute) = lists[at];
+                let maybe = Maybe { pair, flags: flag, list: Some(list), key: keys[at] };
+                if is_mute == (flag == Flags::MUTED_BY_LIST)
+                    && maybes.last() != Some(&maybe)
+                    && self.passes_second_look(list, member)
+                {
+                    maybes.push(maybe);
+                }
+                if maybes.len() == enough {
+                    passed = at + 1;
+                    break;
+                }
+            }
+            *place += passed;
+        }
+        *place - first
     }
 
     /// The indexes of the subjects that may have labels, some perhaps twice.
@@ -156,8 +200,10 @@ impl View {
         asked: Flags,
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
-    ) {
+    ) -> Option<()> {
+        let mut room = PROBES_PER_BATCH + PROBES_PER_PAIR * nodes.len();
         let mut run = |probes: &mut Vec<ListProbe>| {
+            room = room.checked_sub(probes.len())?;
             keys.clear();
             keys.extend(probes.iter().map(|probe| KeyKind::Member.key(probe.list, probe.member)));
             self.find(keys, |at| {
@@ -172,13 +218,18 @@ impl View {
                 }
             });
             probes.clear();
+            (maybes.len() <= 64 + MAYBES_PER_PAIR * nodes.len()).then_some(())
         };
         let mut probes = Vec::with_capacity(nodes.len());
-        let mut start = 0;
-        for page in nodes.chunk_by(|a, b| a.0 == b.0) {
+        // Subscriptions that lead to no probe cost time too.
+        let (mut start, mut unlooked) = (0, PROBES_PER_BATCH + PROBES_PER_PAIR * nodes.len());
+        let is_asked = asked.intersects(Flags::BLOCKING_BY_LIST | Flags::MUTED_BY_LIST);
+        for page in nodes.chunk_by(|a, b| a.0 == b.0).filter(|_| is_asked) {
+            let count = self.lists.subscriptions_from(page[0].0, 0).len();
+            unlooked = unlooked.checked_sub(count)?;
             // A subscription may have any number of records, and they lie together.
             let mut last = [None; 2];
-            for (list, is_mute) in self.lists.subscriptions(page[0].0) {
+            for (list, is_mute) in self.lists.subscriptions_from(page[0].0, 0) {
                 if last[usize::from(is_mute)].replace(list) == Some(list) {
                     continue;
                 }
@@ -192,7 +243,7 @@ impl View {
                     }));
                 }
                 if probes.len() >= PROBES_PER_BATCH {
-                    run(&mut probes);
+                    run(&mut probes)?;
                 }
             }
             start += page.len() as u32;
@@ -203,13 +254,11 @@ impl View {
                 nodes.iter().map(|&(_, other)| other),
                 |pair, list| {
                     probes.push(ListProbe { list, member: nodes[pair].0, pair: pair as u32, flag });
-                    if probes.len() >= PROBES_PER_BATCH {
-                        run(&mut probes);
-                    }
+                    if probes.len() >= PROBES_PER_BATCH { run(&mut probes) } else { Some(()) }
                 },
-            );
+            )?;
         }
-        run(&mut probes);
+        run(&mut probes)
     }
 
     fn passes_second_look(&self, list: NameHash, member: NameHash) -> bool {

@@ -46,6 +46,7 @@ impl Flags {
     pub const MUTES: Self = Self::from_bits_retain(0b0011_0000);
     /// A mute of only reposts or quote posts.
     pub const SCOPED_MUTES: Self = Self::from_bits_retain(0b1100_0000);
+    pub(crate) const BY_LIST: Self = Self::from_bits_retain(0b0010_1100);
     /// Every relation.
     pub const ALL: Self = Self::all();
 

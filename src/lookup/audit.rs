@@ -87,8 +87,8 @@ impl Auditor {
         let coverage = &self.reads.coverage;
         coverage.mirror.reached(coverage.recovery.log.reach_of_rows().await?).await;
         let Some(view) = coverage.trusted_view().await? else { return Ok(false) };
-        let maybes =
-            view.screen(&[pair], Flags::ALL).iter().map(|maybe| maybe.flags).collect::<Flags>();
+        let Some(maybes) = view.screen(&[pair], Flags::ALL) else { return Ok(false) };
+        let maybes = maybes.iter().map(|maybe| maybe.flags).collect::<Flags>();
         Ok(paths.iter().any(|path| !maybes.intersects(path.flags)))
     }
 }

@@ -20,12 +20,14 @@ const LONGEST_TAIL: usize = 16;
 const SUBSCRIPTIONS_AT_ONCE: usize = 1000;
 
 /// One way in which a pair is related.
+#[derive(Clone)]
 pub struct Finding {
     pub pair: usize,
     pub flags: Flags,
     pub witness: Witness,
 }
 
+#[derive(Clone)]
 pub enum Witness {
     /// The key of a direct record.
     Record(Option<Arc<str>>),
@@ -349,7 +351,11 @@ impl<'a> Confirmation<'a> {
                 Some(last) if links.len() == SUBSCRIPTIONS_AT_ONCE && !lists.is_empty() => {
                     after = last.edge.target.clone()
                 }
-                _ => return Ok(found),
+                _ => {
+                    // Again, since the others may have pushed them out.
+                    found.iter().for_each(|(list, uri)| self.memory.learn_name(*list, uri.clone()));
+                    return Ok(found);
+                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod confirm;
+mod crowded;
 mod labels;
 mod listing;
 mod reads;
@@ -21,6 +22,7 @@ use std::{
 pub use audit::Auditor;
 use audit::Sampler;
 use confirm::{Confirmation, Finding};
+use crowded::Distinct;
 pub use labels::LabelCursor;
 pub use listing::{ListInfo, Listing};
 use reads::Reads;
@@ -30,7 +32,7 @@ use trace::Tracer;
 use crate::{
     coverage::Coverage,
     error::{Error, ErrorKind},
-    gate::View,
+    gate::{Maybe, View},
     graph::{Did, Flags},
     store::Position,
 };
@@ -149,7 +151,10 @@ impl Lookup {
         asked: Flags,
     ) -> Result<Vec<Finding>> {
         self.sampler.offer(pairs);
-        let mut maybes = view.screen(pairs, asked);
+        let Some(mut maybes) = view.screen(pairs, asked) else {
+            self.counters.store_pairs.fetch_add(pairs.len() as u64, Relaxed);
+            return Box::pin(self.check_crowded(view, pairs, asked)).await;
+        };
         maybes.retain(|maybe| pairs[maybe.pair].0 != pairs[maybe.pair].1);
         if maybes.is_empty() {
             return Ok(Vec::new());
@@ -157,20 +162,43 @@ impl Lookup {
         let passed = maybes.chunk_by(|a, b| a.pair == b.pair).count();
         self.counters.store_pairs.fetch_add(passed as u64, Relaxed);
 
-        // Boxed, so that the usual request, which reads nothing, does not carry this state around.
-        let mut confirmation = Box::new(Confirmation::new(&self.reads, view, pairs, &maybes));
-        if !confirmation.settle(1) {
-            Box::pin(confirmation.read_the_rest()).await?;
-        }
-        let Confirmation { mut findings, doubtful_pairs, .. } = *confirmation;
-        if !doubtful_pairs.is_empty() {
-            let doubtful = trace::distinct(doubtful_pairs.into_iter());
-            findings.retain(|finding| doubtful.binary_search(&finding.pair).is_err());
-            findings.extend(Box::pin(self.trace(pairs, doubtful, asked)).await?);
-        }
+        let (findings, doubtful) = self.confirm(view, pairs, &maybes).await?;
+        let mut findings = self.trace_doubtful(pairs, findings, doubtful, asked).await?;
         findings.sort_by_key(|finding| finding.pair);
         let denied = passed - findings.chunk_by(|a, b| a.pair == b.pair).count();
         self.counters.false_positives.fetch_add(denied as u64, Relaxed);
+        Ok(findings)
+    }
+
+    /// What the maybes come to, and the pairs that only a trace can settle.
+    #[inline]
+    async fn confirm(
+        &self,
+        view: &View,
+        pairs: &[Pair<'_>],
+        maybes: &[Maybe],
+    ) -> Result<(Vec<Finding>, Vec<usize>)> {
+        // Boxed, so that the usual request, which reads nothing, does not carry this state around.
+        let mut confirmation = Box::new(Confirmation::new(&self.reads, view, pairs, maybes));
+        if !confirmation.settle(1) {
+            Box::pin(confirmation.read_the_rest()).await?;
+        }
+        Ok((confirmation.findings, confirmation.doubtful_pairs))
+    }
+
+    #[inline]
+    async fn trace_doubtful(
+        &self,
+        pairs: &[Pair<'_>],
+        mut findings: Vec<Finding>,
+        doubtful: Vec<usize>,
+        asked: Flags,
+    ) -> Result<Vec<Finding>> {
+        if !doubtful.is_empty() {
+            let doubtful = trace::distinct(doubtful.into_iter());
+            findings.retain(|finding| doubtful.binary_search(&finding.pair).is_err());
+            findings.extend(Box::pin(self.trace(pairs, doubtful, asked)).await?);
+        }
         Ok(findings)
     }
 
@@ -181,14 +209,14 @@ impl Lookup {
         indexes: Vec<usize>,
         asked: Flags,
     ) -> Result<Vec<Finding>> {
-        let questions: Vec<_> = indexes
-            .into_iter()
-            .filter(|&at| pairs[at].0 != pairs[at].1)
-            .map(|at| (at, asked))
-            .collect();
-        let paths =
-            Tracer { reads: &self.reads, is_explaining: false }.trace(pairs, &questions).await?.1;
-        Ok(paths.into_iter().filter(|path| path.void.is_none()).map(Path::into_finding).collect())
+        let distinct = Distinct::of(pairs, indexes);
+        let questions = Vec::from_iter((0..distinct.pairs.len()).map(|at| (at, asked)));
+        let (_, paths) = Tracer { reads: &self.reads, is_explaining: false }
+            .trace(&distinct.pairs, &questions)
+            .await?;
+        Ok(distinct.spread(
+            paths.into_iter().filter(|path| path.void.is_none()).map(Path::into_finding).collect(),
+        ))
     }
 
     /// Every path between two accounts, void ones too. Always read from the store.

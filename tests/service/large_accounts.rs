@@ -7,6 +7,7 @@ use crate::support::*;
 on_both_stores!(
     duplicate_blocks_cost_one_read,
     many_subscriptions_cost_a_few_reads_a_pair,
+    one_of_many_lists_settles_a_pair_once,
     a_large_account_goes_at_once_and_its_rows_later
 );
 
@@ -59,6 +60,45 @@ async fn many_subscriptions_cost_a_few_reads_a_pair(site: Site) {
     let reply = scene.check(json!({"actor": did("viewer"), "others": others})).await;
     assert_eq!(reply["matches"], json!([{"index": 0, "did": did("m0"), "blockingByList": true}]));
     assert!(reads(&scene).await < 300, "{}", reads(&scene).await);
+}
+
+async fn one_of_many_lists_settles_a_pair_once(site: Site) {
+    let lists = (0..5000).flat_map(|n| {
+        let (key, uri) = (format!("l{n}"), list_uri("x", &format!("l{n}")));
+        [
+            list("x", &key, "modlist", 1),
+            item("x", &uri, "v", &key, 1),
+            subscribe("x", &uri, &key, 1),
+        ]
+    });
+    load(
+        &site,
+        lists.chain([item("x", &list_uri("x", "l77"), "w", "w", 1), block("y", "v", "r", 1)]),
+    )
+    .await;
+    let posts = |author: &str| {
+        Vec::from_iter((0..5000).map(|n| format!("at://{}/app.bsky.feed.post/{n}", did(author))))
+    };
+    for flags in [&[][..], &["--no-gate"]] {
+        let instance = site.serve(&[flags, &["--audit-rate", "0"]].concat()).await;
+        let before = peak(&instance);
+        for (viewer, author, expected) in [
+            ("v", "x", "blockedByList"),
+            ("x", "v", "blockingByList"),
+            ("w", "x", "blockedByList"),
+            ("z", "x", ""),
+        ] {
+            let others = [posts(author), vec![did("y")]].concat();
+            let reply = instance.check(json!({"actor": did(viewer), "others": others})).await;
+            let found = Vec::from_iter(reply["matches"].as_array().unwrap().iter().map(set_flags));
+            let mut all = vec![expected; if expected.is_empty() { 0 } else { 5000 }];
+            all.extend((viewer == "v").then_some("blockedBy"));
+            assert!(found == all, "{viewer} and {author}: {} matches", found.len());
+        }
+        assert!(peak(&instance) < before + 60);
+        assert!(!flags.is_empty() || reads(&instance).await < 100);
+        instance.stop().await;
+    }
 }
 
 /// `LARGE_ACCOUNT=1000000` runs it at full size. There the embedded store fails the last check,

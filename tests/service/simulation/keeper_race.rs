@@ -51,7 +51,7 @@ async fn rebuild(keeper: &KeeperHandle, store: &Client, lists: Lists) {
 fn check(view: &View) {
     for position in 1..=view.position() {
         let maybes = view.screen(&[(ACTOR, &subject(position))], Flags::BLOCKING);
-        assert_eq!(maybes.len(), 1, "block {position} is missing");
+        assert_eq!(maybes.unwrap().len(), 1, "block {position} is missing");
     }
 }
 
