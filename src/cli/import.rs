@@ -1,10 +1,15 @@
 //! `blocksieve import`.
 
-use std::{io::Cursor, path::PathBuf};
+use std::{
+    io::Cursor,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::InspectReader;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::target::{BulkArgs, Target, TargetArgs, print_causes, progress_bar};
@@ -112,16 +117,17 @@ pub async fn import(args: ImportArgs) -> Result<()> {
             && let Some(loader) = target.filling(&plan).await?
         {
             let reading = async {
-                failed_files =
-                    read_all(inputs, loader.sink(), &args.mutes_of, &bar, &mut total).await;
-                Ok(())
+                let digest;
+                (failed_files, digest) =
+                    read_all(inputs, loader.sink(), &args.mutes_of, &bar, &mut total).await?;
+                Ok(Some(digest))
             };
             let gate = target.gate_options(&plan);
             return target
                 .save_gate(loader.run(reading, &*target.sink, gate.as_ref(), &bar).await?)
                 .await;
         }
-        failed_files = read_all(inputs, &*target.sink, &args.mutes_of, &bar, &mut total).await;
+        failed_files = read_all(inputs, &*target.sink, &args.mutes_of, &bar, &mut total).await?.0;
         Ok(())
     };
     let outcome = tokio::select! {
@@ -150,27 +156,29 @@ pub async fn import(args: ImportArgs) -> Result<()> {
     Ok(())
 }
 
-/// Returns how many files could not be read to the end.
+/// Returns how many files could not be read to the end, and a hash of all that was read.
 async fn read_all(
     inputs: Vec<Input>,
     sink: &dyn Sink,
     mutes_of: &Option<Did>,
     bar: &ProgressBar,
     total: &mut Tally,
-) -> u64 {
-    let mut failed_files = 0;
+) -> Result<(u64, u64)> {
+    let (mut failed_files, digest) = (0, Arc::new(Mutex::new(Xxh3Default::new())));
+    let hash = |digest: &Mutex<Xxh3Default>, bytes: &[u8]| {
+        digest.lock().expect("never held across a panic").update(bytes)
+    };
+    hash(&digest, mutes_of.as_deref().unwrap_or_default().as_bytes());
     for mut input in inputs {
         let mut tally = Tally::default();
         let outcome = async {
-            ingest::import::import(
-                bar.wrap_async_read(input.open().await?),
-                sink,
-                mutes_of.clone(),
-                &mut tally,
-            )
-            .await
+            let digest = digest.clone();
+            let reader = InspectReader::new(input.open().await?, move |bytes| hash(&digest, bytes));
+            ingest::import::import(bar.wrap_async_read(reader), sink, mutes_of.clone(), &mut tally)
+                .await
         }
         .await;
+        hash(&digest, &tally.loaded.to_le_bytes());
         bar.suspend(|| {
             print_causes(&format!("{}: ", input.path.display()), &tally);
             if let Err(error) = outcome {
@@ -183,5 +191,6 @@ async fn read_all(
         total.irrelevant += tally.irrelevant;
         total.keyless += tally.keyless;
     }
-    failed_files
+    let digest = digest.lock().expect("never held across a panic").digest();
+    Ok((failed_files, digest))
 }

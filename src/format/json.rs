@@ -166,7 +166,7 @@ stored! {
 stored! { struct Sweep { did: Did, cutoffs: Vec<Cutoff>, slow_until: Micros, } }
 stored! { struct Cutoff { below: Rev, before: Micros, horizon: Option<Micros>, is_announced: bool, } }
 stored! { struct Load { source: String, shards: Vec<Shard>, notes: Notes, } }
-stored! { struct Shard { stage: Stage, loader: u64, heard: Micros, progress: String, } }
+stored! { struct Shard { stage: Stage, loader: u64, heard: Micros, #[serde(default, skip_serializing_if = "is_default")] input: Option<u64>, progress: String, } }
 stored! {
     #[serde(rename_all = "lowercase")]
     enum Stage { Reading, Writing, Done, }

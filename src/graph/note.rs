@@ -144,6 +144,8 @@ pub struct Shard {
     pub loader: u64,
     /// When it last showed that it was running, by the store's clock.
     pub heard: Micros,
+    /// A hash of all the files that its rows are from.
+    pub input: Option<u64>,
     /// For people.
     pub progress: String,
 }

@@ -279,7 +279,10 @@ pub trait Scans: Send + Sync {
 }
 
 /// Writes with no reads and no log entries, to a store that is empty and fenced.
+#[async_trait]
 pub trait Bulk: Send + Sync {
+    /// Durably removes the rows that an unfinished load wrote.
+    async fn clear(&self) -> Result<()>;
     /// `scratch` is a folder for temporary files.
     fn filling(&self, scratch: &Path) -> Box<dyn Filling + '_>;
 }

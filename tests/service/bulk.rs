@@ -285,3 +285,26 @@ async fn rows_too_long_for_a_batch_are_loaded_on_cql() {
     let stored = "\\\"".repeat(3000);
     assert_eq!(site.exported(&[]).await.iter().filter(|line| line.contains(&stored)).count(), 30);
 }
+
+#[cfg(feature = "chaos")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_resumed_load_begins_again_if_its_input_has_changed_anywhere() {
+    let rows = (0..5000).map(|n| format!("block,did:web:a{n},did:web:old{n:04},r\n"));
+    let before = format!("kind,actor,subject,rkey\n{}", rows.collect::<String>());
+    let after = before.replace("old4990", "new4990");
+    for point in ["mid-load:1", "mid-fill:1", "before-lift:1"] {
+        let site = Site::embedded().await;
+        let file = site.path().join("input");
+        std::fs::write(&file, &before).unwrap();
+        let mut import = site.command("import", &[BULK[0], BULK[1], file.to_str().unwrap()]);
+        import.env("BLOCKSIEVE_CRASH_AT", point);
+        assert_eq!(Process::spawn(import).wait().await.code(), None, "{point}");
+        assert!(site.import(&after, &BULK).await.0);
+        let instance = site.serve(&[]).await;
+        assert_eq!(
+            [instance.flags("a4990", "old4990").await, instance.flags("a4990", "new4990").await],
+            ["", "blocking"],
+            "{point}"
+        );
+    }
+}

@@ -47,9 +47,9 @@ pub async fn backfill_in_bulk(
 ) -> Result<Option<View>> {
     let reading = async {
         if loader.has_read_all() {
-            Ok(())
+            Ok(None)
         } else {
-            backfill(archive, loader.sink(), bar, tally).await
+            backfill(archive, loader.sink(), bar, tally).await.map(|()| None)
         }
     };
     loader.run(reading, target, gate, bar).await

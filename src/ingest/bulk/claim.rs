@@ -132,8 +132,29 @@ impl Claim {
         }
     }
 
-    pub async fn begin_writing(&self) -> Result<()> {
-        let begun = self.amend(|load| load.shards[self.index].stage = Stage::Writing).await?;
+    /// Whether an earlier run wrote rows from other files than these, or from files that it did not name.
+    pub async fn has_other_rows(&self, input: u64) -> Result<bool> {
+        let notes = retry(Patience::LONG, || self.store().notes()).await?;
+        let Some(load) = Load::fence(&notes) else { return Ok(false) };
+        let differs = load
+            .shards
+            .iter()
+            .any(|shard| shard.stage != Stage::Reading && shard.input != Some(input));
+        if differs && load.shards.len() > 1 {
+            return Err(unfinished(
+                load,
+                "the files have changed since it began, so put them back as they were",
+            )
+            .into());
+        }
+        Ok(differs)
+    }
+
+    pub async fn begin_writing(&self, input: Option<u64>) -> Result<()> {
+        let begin = |load: &mut Load| {
+            (load.shards[self.index].stage, load.shards[self.index].input) = (Stage::Writing, input)
+        };
+        let begun = self.amend(begin).await?;
         begun.map(drop).ok_or_else(|| anyhow!("another load has taken the store over"))
     }
 

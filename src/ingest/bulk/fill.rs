@@ -24,13 +24,22 @@ const BATCH_EVENTS: usize = 2048;
 /// Passes in a row that may fail with nothing more stored.
 const ATTEMPTS: u32 = 10;
 
+/// `input` is a hash of all that was read, for a source that each run reads from its start.
 pub async fn fill(
     spool: &Spool,
     claim: &Claim,
+    input: Option<u64>,
     gate: Option<&GateOptions>,
     bar: &ProgressBar,
 ) -> Result<Option<View>> {
-    claim.begin_writing().await?;
+    if let Some(input) = input
+        && claim.has_other_rows(input).await?
+    {
+        tracing::warn!("the input has changed since this load began, so it begins again");
+        spool.note_stored(0).await?;
+        claim.store().clear().await?;
+    }
+    claim.begin_writing(input).await?;
     let (store, mut failures) = (&**claim.store(), 0);
     let (notes, scanned) = loop {
         let before = spool.stored();

@@ -109,18 +109,19 @@ impl Loader {
         self.spool.has_read_all()
     }
 
-    /// Runs `reading`, which feeds [`Loader::sink`], and then stores everything. Returns the gate of a
-    /// store that it has filled alone.
+    /// Runs `reading`, which feeds [`Loader::sink`], and then stores everything. For a source that is
+    /// replayed, `reading` gives a hash of all of it. Returns the gate of a store that it has filled alone.
     pub async fn run(
         &self,
-        reading: impl Future<Output = Result<()>>,
+        reading: impl Future<Output = Result<Option<u64>>>,
         target: &dyn Sink,
         gate: Option<&GateOptions>,
         bar: &ProgressBar,
     ) -> Result<Option<View>> {
         let work = async {
             bar.set_message("reading");
-            if let Err(error) = reading.await {
+            let input = reading.await;
+            if let Err(error) = input {
                 self.spool.save().await?;
                 if let Some(claim) = self.claim.as_ref().filter(|_| self.spool.events() == 0) {
                     claim.give_up().await?;
@@ -129,7 +130,7 @@ impl Loader {
             }
             self.spool.close().await?;
             match &self.claim {
-                Some(claim) => fill::fill(&self.spool, claim, gate, bar).await,
+                Some(claim) => fill::fill(&self.spool, claim, input?, gate, bar).await,
                 None => compare::compare(&self.spool, target, bar).await.map(|()| None),
             }
         };

@@ -61,8 +61,6 @@ struct State {
     sorter: Sorter,
     stored_notes: Notes,
     notes: Notes,
-    /// How many more events an earlier run has heard already.
-    to_skip: u64,
     saved: Instant,
     /// Set once events have been lost, after which no checkpoint may be saved.
     has_failed: bool,
@@ -89,32 +87,34 @@ impl Spool {
         let lock = File::create(folder.join("lock"))?;
         lock.try_lock().ok().context("the same load is running already")?;
 
-        let checkpoint = match FORMAT.load(&folder.join(CHECKPOINT), |input, _| input.value()) {
-            Ok(checkpoint) => checkpoint,
-            Err(error) if error.is::<OtherVersion>() => {
-                return Err(
-                    error.context("another release began this load; finish it with that one")
-                );
-            }
-            Err(_) => Checkpoint {
-                purpose,
-                id: fastrand::u64(1..),
-                notes: "{}".into(),
-                ..Checkpoint::default()
-            },
-        };
-        if checkpoint.heard > 0 {
-            tracing::info!(
-                "resuming the bulk load, with {} events sorted and {} stored",
-                checkpoint.events,
-                checkpoint.stored
-            );
+        let mut checkpoint: Checkpoint =
+            match FORMAT.load(&folder.join(CHECKPOINT), |input, _| input.value()) {
+                Ok(checkpoint) => checkpoint,
+                Err(error) if error.is::<OtherVersion>() => {
+                    return Err(
+                        error.context("another release began this load; finish it with that one")
+                    );
+                }
+                Err(_) => Checkpoint {
+                    purpose,
+                    id: fastrand::u64(1..),
+                    notes: "{}".into(),
+                    ..Checkpoint::default()
+                },
+            };
+        if checkpoint.heard > 0 || checkpoint.stored > 0 {
+            tracing::info!("resuming the bulk load, with {} events stored", checkpoint.stored);
+        }
+        if plan.is_replayed {
+            // The files may have changed anywhere, so they are sorted afresh.
+            let Checkpoint { purpose, id, stored, .. } = checkpoint;
+            checkpoint =
+                Checkpoint { purpose, id, stored, notes: "{}".into(), ..Checkpoint::default() };
         }
         let state = State {
             sorter: Sorter::new(folder.join("events"), checkpoint.runs),
             stored_notes: Notes::new(),
             notes: json::read(checkpoint.notes.as_bytes())?,
-            to_skip: if plan.is_replayed { checkpoint.heard } else { 0 },
             saved: Instant::now(),
             has_failed: false,
             checkpoint,
@@ -199,12 +199,10 @@ impl Spool {
     fn take(&self, events: Vec<Event>) -> Result<()> {
         let mut guard = self.state();
         let (state, mut key, mut value) = (&mut *guard, Vec::new(), Vec::new());
-        let skipped = state.to_skip.min(events.len() as u64);
-        state.to_skip -= skipped;
         if state.checkpoint.is_closed {
             return Ok(());
         }
-        for event in events.into_iter().skip(skipped as usize) {
+        for event in events {
             state.checkpoint.heard += 1;
             key.clear();
             value.clear();
@@ -225,7 +223,7 @@ impl Spool {
                 }
             }
         }
-        let is_due = state.saved.elapsed() >= SAVE_INTERVAL;
+        let is_due = !self.is_replayed && state.saved.elapsed() >= SAVE_INTERVAL;
         drop(guard);
         crash_point("mid-spool");
         if is_due { self.save_now() } else { Ok(()) }

@@ -252,6 +252,22 @@ impl Engine {
         self.check_writable()
     }
 
+    /// Removes every row but the notes, with no log entry.
+    pub fn clear(&self) -> Result<()> {
+        for (tree, _) in Tree::ALL.into_iter().filter(|&(tree, _)| tree != Tree::Notes) {
+            let mut rows = self.trees().range(tree, keys::after(None)).peekable();
+            while rows.peek().is_some() {
+                let removals = rows
+                    .by_ref()
+                    .take(100_000)
+                    .map(|row| Ok(keys::Write { tree, key: row?.0.to_vec(), value: None }));
+                self.trees().write(removals.collect::<Result<_>>()?);
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
     /// Leaves the next start nothing to apply.
     pub fn flush(&self) -> Result<()> {
         let writing = &mut *lock(&self.writing);

@@ -31,7 +31,12 @@ struct Files {
     writing: JoinHandle<Result<()>>,
 }
 
+#[async_trait]
 impl Bulk for Embedded {
+    async fn clear(&self) -> Result<()> {
+        let open = Arc::clone(&self.open);
+        crate::chaos::blocking(move || open.engine.clear()).await
+    }
     fn filling(&self, scratch: &Path) -> Box<dyn Filling + '_> {
         let (open, scratch, (batches, received)) =
             (Arc::clone(&self.open), scratch.to_owned(), mpsc::channel(2));

@@ -23,7 +23,15 @@ struct Blind<'a> {
     at: i64,
 }
 
+#[async_trait]
 impl Bulk for Scylla {
+    async fn clear(&self) -> Result<()> {
+        let tables = "records edges blockers memberships subscribers list_links accounts resyncs labels label_pages";
+        for table in tables.split(' ') {
+            super::migrate::run(&self.session, &format!("TRUNCATE {table}")).await?;
+        }
+        Ok(())
+    }
     fn filling(&self, _: &Path) -> Box<dyn Filling + '_> {
         Box::new(Blind { store: self, at: self.clock.now().0 })
     }

@@ -269,7 +269,7 @@ fn statements_of(script: &str) -> Vec<String> {
     code.split(';').map(str::trim).filter(|text| !text.is_empty()).map(Into::into).collect()
 }
 
-async fn run(session: &Session, text: &str) -> Result<()> {
+pub(super) async fn run(session: &Session, text: &str) -> Result<()> {
     let mut statement = Statement::new(text);
     statement.set_request_timeout(Some(SCHEMA_TIMEOUT));
     let place = text.lines().next().unwrap_or(text);

@@ -443,7 +443,11 @@ impl Scans for Client {
 
 struct Blind<'a>(&'a Client, Micros);
 
+#[async_trait]
 impl Bulk for Client {
+    async fn clear(&self) -> Result<()> {
+        unreachable!("the simulation's input never changes")
+    }
     fn filling(&self, _: &std::path::Path) -> Box<dyn Filling + '_> {
         Box::new(Blind(self, true_time()))
     }

@@ -40,7 +40,7 @@ async fn load(world: &World, plan: &Plan) -> anyhow::Result<()> {
             loader.sink().commit(decoded.events).await?;
             pause(0..600).await;
         }
-        Ok(())
+        Ok(Some(1))
     };
     loader
         .run(reading, &LocalSink::of(ingest.clone()), None, &ProgressBar::hidden())
