@@ -190,6 +190,13 @@ async fn read_all(
         total.refused += tally.refused;
         total.irrelevant += tally.irrelevant;
         total.keyless += tally.keyless;
+        total.claims.append(&mut tally.claims);
+    }
+    if failed_files == 0 && total.refused == 0 {
+        total.loaded += total.claims.len() as u64;
+        sink.commit_all(std::mem::take(&mut total.claims)).await?;
+    } else if !total.claims.is_empty() {
+        bar.suspend(|| eprintln!("note: the export's cursors and coverage were left out, since not all of it was loaded"));
     }
     let digest = digest.lock().expect("never held across a panic").digest();
     Ok((failed_files, digest))

@@ -83,8 +83,9 @@ pub async fn import(
     let (outcome, rows) = reading.await?;
     *tally = Tally { loaded: tally.loaded + rows.tally.loaded, ..rows.tally };
     outcome?;
-    // Only this file's: another import may not have loaded its replacements yet.
-    for events in rows.resynced.chunks(SWEEPS_PER_BATCH) {
+    // Only this file's, since another import may not have loaded its replacements yet; and none if a
+    // replacement may be among the rows that were refused.
+    for events in rows.resynced.chunks(SWEEPS_PER_BATCH).filter(|_| tally.refused == 0) {
         sink.commit(events.to_vec()).await?;
     }
     Ok(())
@@ -100,6 +101,9 @@ struct Rows {
 impl Rows {
     fn take(&mut self, line: u64, row: Result<Option<Event>>) {
         let event = match row {
+            Ok(Some(claim @ (Event::Note { .. } | Event::InitialNote { .. }))) => {
+                return self.tally.claims.push(claim);
+            }
             Ok(Some(event)) => event,
             Ok(None) => return self.tally.irrelevant += 1,
             Err(error) => return self.tally.refuse(format!("line {line}: {error:#}")),

@@ -16,6 +16,8 @@ pub struct Tally {
     pub warnings: Vec<String>,
     /// Records that came without a record key.
     pub keyless: u64,
+    /// An export's cursors and coverage, which are stored only if nothing else failed.
+    pub claims: Vec<crate::graph::Event>,
     /// Accounts that were inactive, or that their host would not serve.
     pub inactive: u64,
     /// For the first few of the latter, the account and the host's reason.

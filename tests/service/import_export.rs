@@ -156,3 +156,33 @@ async fn an_export_moves_everything_to_the_other_store_and_back() {
         assert_eq!(to.exported(&[]).await, original);
     }
 }
+
+#[tokio::test]
+async fn an_export_that_lacks_lines_leaves_no_claim_of_completeness() {
+    let site = Site::embedded().await;
+    assert!(
+        site.import(
+            as_lines((0..100).map(|n| block("a", &format!("s{n}"), &format!("r{n}"), 1))),
+            &[]
+        )
+        .await
+        .0
+    );
+    assert!(run(site.command("backfill", &["--declare-complete"])).await.0);
+    let export = run(site.command("export", &[])).await.1;
+    for (lacks, bulk) in [(true, "never"), (true, "always"), (false, "never"), (false, "always")] {
+        let lines = export
+            .lines()
+            .filter(|line| line.starts_with('{') && !(lacks && line.contains("did:web:s5")));
+        let copy = Site::embedded().await;
+        assert_eq!(
+            copy.import(Vec::from_iter(lines).join("\n"), &["--bulk", bulk]).await.0,
+            !lacks
+        );
+        assert_eq!(
+            copy.serve(&[]).await.status().await["coverage"]["backfilled"],
+            !lacks,
+            "{bulk}"
+        );
+    }
+}
