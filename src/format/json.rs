@@ -156,7 +156,7 @@ stored! { struct Resync { rev: Rev, time: Micros, repair: Repair, } }
 stored! {
     #[derive(Clone, Copy)]
     #[serde(rename_all = "lowercase")]
-    enum Repair { Stream, Archive, File, Refetch, Crawl, Fetching, }
+    enum Repair { Stream, Archive, File, Refetch, Crawl, Fetching, Doubt, }
 }
 
 stored! {

@@ -183,6 +183,9 @@ pub enum Repair {
     Archive,
     /// Likewise, but nothing was announced: the archive holds the repository as it crawled it.
     Crawl,
+    /// An archive's row may be of its crawl or a lone commit. If we hold anything older, this becomes
+    /// a refetch, and is never pending itself.
+    Doubt,
     /// They follow in a file that is being imported.
     File,
     /// We have to fetch the repository.

@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use axum::{Json, response::IntoResponse};
+use blocksieve::unstable::graph::Rev;
 use reqwest::StatusCode;
 
 use crate::support::{http::Upstream, *};
@@ -167,4 +168,29 @@ async fn a_repository_that_is_served_brings_its_account_back() {
         assert!(run(site.command("backfill", &["--pds", &pds.url, "did:web:o"])).await.0);
         assert_eq!(site.serve(&[]).await.flags("a", "b").await, "blockingByList", "{status}");
     }
+}
+
+#[tokio::test]
+async fn the_first_commit_after_a_crawl_is_not_taken_for_a_whole_repository() {
+    let site = Site::embedded().await;
+    assert!(
+        site.import(
+            as_lines((0..50).map(|n| block("a", &format!("s{n}"), &format!("r{n}"), 1))),
+            &[]
+        )
+        .await
+        .0
+    );
+    let mut fresh = block("a", "new", "r", 1);
+    fresh["commit"]["rev"] = Rev::at(now()).to_string().into();
+    let segment =
+        archive_segment(&[archive_block(&[(1, block("crawled", "b", "r", 1)), (2, fresh)])]);
+    let archive = Upstream::new(None, move |call| match &*call.method {
+        "planSnapshot" => Json(json!({"sealedTipSeq": 2, "plannedThroughSeq": 2, "segments": [{"name": "one", "mode": "segment"}]})).into_response(),
+        _ => segment.clone().into_response(),
+    }).await;
+    let (succeeded, output) = run(site.command("backfill", &["--jetstream", &archive.url])).await;
+    assert!(succeeded, "{output}");
+    let blocks = site.serve(&[]).await.get("/v1/blocks?actor=did:web:a").await;
+    assert_eq!(blocks["blocks"].as_array().unwrap().len(), 51);
 }

@@ -71,7 +71,7 @@ pub async fn backfill(
             let (Decoded { mut events, refused, .. }, seq) = (decoded, place.seq);
             events.retain(|event| has_mutes || !event.is_published_mute());
             refused.into_iter().for_each(|cause| tally.refuse(cause));
-            let is_crawl = |event: &&Event| matches!(event, Event::Resync { resync, .. } if resync.repair == Repair::Crawl);
+            let is_crawl = |event: &&Event| matches!(event, Event::Resync { resync, .. } if matches!(resync.repair, Repair::Crawl | Repair::Doubt));
             let count = (events.len() - events.iter().filter(is_crawl).count()) as u64;
             let is_inactive = |event: &&Event| matches!(event, Event::Account { account, .. } if account.status != Status::Active);
             tally.inactive += events.iter().filter(is_inactive).count() as u64;

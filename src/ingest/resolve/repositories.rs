@@ -108,6 +108,12 @@ impl Workspace {
 
     pub fn begin_resync(&mut self, did: &Did, mut resync: Resync) {
         let Resync { rev, time, repair } = resync;
+        if repair == Repair::Doubt {
+            if self.find_past(did, Resync { repair: Repair::Crawl, ..resync }).is_some() {
+                self.ask_for_refetch(did, time);
+            }
+            return;
+        }
         let past = self.find_past(did, resync);
         let latest = self.pending(did).values().map(|pending| pending.time).max();
         let begun = self.pending(did).get(&rev).filter(|begun| begun.repair == repair).copied();

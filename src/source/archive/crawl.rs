@@ -2,7 +2,8 @@
 //!
 //! A crawled repository is whole, so what it lacks has been deleted. But its rows are plain creates,
 //! and to take a lone commit for one would erase all of its author's older blocks. An archive begins
-//! with its crawl, so rows count only until the first sign that the crawl is over.
+//! with its crawl, so rows count only until the first sign that the crawl is over. The first commit
+//! after it gives no such sign, so a row that could be a commit only casts doubt on what we hold.
 
 use std::time::Duration;
 
@@ -24,14 +25,12 @@ pub struct Crawl {
     pub is_over: bool,
     /// The revision of each author met lately.
     authors: HashMap<Box<[u8]>, Rev>,
-    /// Whether authors may have been met that are not among those.
-    has_forgotten: bool,
     latest: Micros,
 }
 
 impl Crawl {
     pub fn resumed(is_over: bool) -> Self {
-        Self { is_over, has_forgotten: true, ..Self::default() }
+        Self { is_over, ..Self::default() }
     }
 
     /// The resync that a row begins, if it is the first of a crawled repository. The row's
@@ -48,12 +47,16 @@ impl Crawl {
             || row.time.plus(STEP_BACK) < self.latest;
         let rev = rev.filter(|_| !self.is_over && known.is_none())?;
         if self.authors.len() == MOST_AUTHORS {
-            (self.authors, self.has_forgotten) = (HashMap::default(), true);
+            self.authors.clear();
         }
         self.authors.insert(row.did.into(), rev);
-        let may_be_a_commit = self.has_forgotten && rev.time().plus(FRESH) > row.time;
-        let did = str::from_utf8(row.did).ok()?.parse().ok().filter(|_| !may_be_a_commit)?;
-        Some(Event::Resync { did, resync: Resync { rev, time: row.time, repair: Repair::Crawl } })
+        // Its host's clock may be slow, but a commit's key is still made at the time of its revision.
+        let made = str::from_utf8(row.rkey).ok().and_then(Rev::from_tid).map(Rev::time);
+        let may_be_a_commit = rev.time().plus(FRESH) > row.time
+            || made.is_some_and(|made| made.plus(FRESH) > rev.time());
+        let repair = if may_be_a_commit { Repair::Doubt } else { Repair::Crawl };
+        let did = str::from_utf8(row.did).ok()?.parse().ok()?;
+        Some(Event::Resync { did, resync: Resync { rev, time: row.time, repair } })
     }
 }
 
@@ -78,7 +81,7 @@ mod tests {
                 rev: &rev,
                 payload: b"",
             };
-            crawl.begins(&row).is_some()
+            matches!(crawl.begins(&row), Some(Event::Resync { resync, .. }) if resync.repair == Repair::Crawl)
         };
         rows.iter().enumerate().filter(begins).map(|(at, _)| at).collect()
     }
@@ -88,7 +91,7 @@ mod tests {
         let crawled = [(1, "a", 1, 9), (1, "b", 9, 9), (1, "a", 1, 9)];
         for sign in [(3, "c", 9, 9), (5, "c", 0, 9), (1, "a", 9, 9), (1, "c", 7, 7)] {
             let rows = [&crawled[..], &[sign, (1, "d", 1, 9)]].concat();
-            assert_eq!(beginnings(Crawl::default(), &rows), [0, 1], "{sign:?}");
+            assert_eq!(beginnings(Crawl::default(), &rows), [0], "{sign:?}");
         }
         assert_eq!(beginnings(Crawl::resumed(false), &crawled), [0]);
     }
