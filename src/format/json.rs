@@ -79,6 +79,7 @@ stored! {
     #[serde(rename_all = "camelCase")]
     enum Event {
         Record { key: RecordKey, record: Record },
+        Copied { key: RecordKey, record: Record },
         Account { did: Did, account: Account },
         Resync { did: Did, resync: Resync },
         Resynced { did: Did, resync: Resync },

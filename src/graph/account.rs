@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Micros, Record, Rev};
+use super::{Awaiting, Micros, Record, Rev, Turn};
 
 /// How far clocks are taken to disagree at the worst.
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -57,25 +57,26 @@ pub struct Account {
     pub awaiting: Awaiting,
 }
 
-/// Until it comes, the repository's past stays in force.
-#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Awaiting {
-    #[default]
-    #[strum(serialize = "")]
-    Nothing,
-    /// The records that replace it.
-    Replacements,
-    /// A sign of life from an account whose host would not serve its repository.
-    Return,
-}
-
 impl Account {
     /// What a status event alone says of an account. `claimed` is its host's time for it.
     pub fn with_status(status: Status, claimed: Option<Micros>, seen: Micros) -> Self {
         let erased_before = if status == Status::Deleted { seen } else { Micros::default() };
         let status_time = claimed.map_or(seen, |claimed| claimed.min(seen));
         Self { status, status_time, erased_before, ..Self::default() }
+    }
+
+    pub fn turn(&mut self, turn: Turn) {
+        self.awaiting = self.awaiting.after(turn);
+    }
+
+    /// Whether a resync found too many records to read, so that their revisions are not known.
+    pub fn has_unread_past(&self) -> bool {
+        self.floor == Rev::MAX
+    }
+
+    /// Only an active account commits. Whether this record shows that it did after its last status.
+    pub fn is_outlived_by(&self, record: &Record) -> bool {
+        self.status_seq == 0 && record.rev.time().min(record.seen) > self.status_time
     }
 
     /// What a whole repository in a file says of an account.

@@ -14,6 +14,12 @@ pub enum Event {
         key: RecordKey,
         record: Record,
     },
+    /// A record of a whole repository in a file, which may be from before a deletion or from after
+    /// the account was restored.
+    Copied {
+        key: RecordKey,
+        record: Record,
+    },
     /// A status, a deletion or a raised floor, to merge into what is known.
     Account {
         did: Did,
@@ -72,7 +78,9 @@ impl Event {
     /// The account whose rows it changes. Labels and notes have none.
     pub fn author(&self) -> Option<&Did> {
         match self {
-            Self::Record { key, .. } | Self::Sweep { key } => Some(&key.author),
+            Self::Record { key, .. } | Self::Copied { key, .. } | Self::Sweep { key } => {
+                Some(&key.author)
+            }
             Self::Account { did, .. }
             | Self::Swept { did, .. }
             | Self::Resync { did, .. }
@@ -92,7 +100,7 @@ impl Event {
     /// Checks what the types alone don't, for an event that was read as JSON.
     pub fn validate(&self) -> Result<(), String> {
         match self {
-            Self::Record { key, record } => {
+            Self::Record { key, record } | Self::Copied { key, record } => {
                 key.rkey.parse::<Rkey>().map_err(|error| error.to_string())?;
                 if let Some(Body::List { about: Some(about), .. }) = &record.body
                     && **about != About::new(&about.name, &about.description, &about.purpose)

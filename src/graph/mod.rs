@@ -8,11 +8,12 @@ mod label;
 mod link;
 mod note;
 mod record;
+mod standing;
 mod sweep;
 mod syntax;
 mod time;
 
-pub use account::{Account, Awaiting, DAY, Repair, Resync, Status};
+pub use account::{Account, DAY, Repair, Resync, Status};
 pub use change::Change;
 pub use event::Event;
 pub use flags::Flags;
@@ -23,6 +24,7 @@ pub use note::{
     Stage,
 };
 pub use record::{About, Body, Collection, MuteScope, Record, RecordKey, Subject};
+pub use standing::{Awaiting, Turn};
 pub use sweep::{Cutoff, LONGEST_ARCHIVED_RKEY, Sweep};
 pub use syntax::{
     Did, ListUri, Rev, Rkey, SyntaxError, account_of, date_of_key, is_did, is_handle,

@@ -201,7 +201,11 @@ impl Record {
     /// says nothing beside one that is not; then the one that was seen later wins, or came later.
     pub fn supersedes(&self, held: &Self) -> bool {
         match self.rev == held.rev {
-            true => self.body != held.body && self.seen >= held.seen,
+            // A commit that is seen again is dated anew, or a deletion in between would take it.
+            true if self.body == held.body => {
+                self.seen > held.seen && self.rev != Rev::default() && self.body.is_some()
+            }
+            true => self.seen >= held.seen,
             // What we hold is only dated later than now if it is our own clock that is behind.
             false if self.is_ahead() != held.is_ahead() => {
                 self.seen >= held.seen || self.rev > held.rev && held.seen > Micros::now()

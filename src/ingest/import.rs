@@ -12,7 +12,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::{Tally, resyncs::SWEEPS_PER_BATCH};
 use crate::{
-    graph::{Account, Body, Did, Event, Micros, Repair, Rev, Subject, is_mistyped_plc},
+    graph::{Account, Body, Did, Event, Micros, Record, Repair, Rev, Subject, is_mistyped_plc},
     source::{
         Sink,
         file::{OnRow, columns::has_derived_key, csv, json_lines, repo},
@@ -41,12 +41,13 @@ pub async fn import(
         repo.decoded.refused.drain(..).for_each(|cause| tally.refuse(cause));
         // A file has no date of its own, so it replaces only what has a lower revision.
         let (count, mut events) = (repo.decoded.events.len() as u64, repo.decoded.events);
-        if repo.rev.is_ahead_of(Micros::now()) {
-            // Nor can a revision from the future be placed, so its records yield to any other.
-            for event in &mut events {
-                if let Event::Record { record, .. } = event {
-                    record.rev = Rev::default();
-                }
+        for event in &mut events {
+            if let Event::Record { key, record } = event {
+                // Nor can a revision from the future be placed, so its records yield to any other.
+                let rev =
+                    if repo.rev.is_ahead_of(Micros::now()) { Rev::default() } else { record.rev };
+                *event =
+                    Event::Copied { key: key.clone(), record: Record { rev, ..record.clone() } };
             }
         }
         events.push(Event::Account { did: repo.did, account: Account::with_floor(repo.rev) });

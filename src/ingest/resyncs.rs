@@ -169,7 +169,7 @@ impl Repairer {
             let times = resyncs.iter().map(|(_, resync)| resync.time.next());
             let begun = Resync::fetching(times.fold(Micros::now(), Micros::max));
             self.sink.commit(vec![Event::Resync { did: did.clone(), resync: begun }]).await?;
-            match fetch_repo(host, did, begun.time).await {
+            match fetch_repo(host, did, None, begun.time).await {
                 Ok(fetched) => {
                     if let Fetched::Whole(repo) = &fetched {
                         repo.decoded.refused.iter().for_each(|cause| self.stream.reject(cause));

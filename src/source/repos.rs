@@ -1,5 +1,7 @@
 //! Whole repositories, from a PDS or a relay.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -9,6 +11,7 @@ use tokio_util::io::StreamReader;
 
 use super::{
     file::repo::{self, Repo},
+    xrpc,
     xrpc::{Refusal, Remote},
 };
 use crate::graph::{Did, Event, Micros};
@@ -20,18 +23,43 @@ struct Listing {
 }
 
 #[derive(Deserialize)]
-struct Listed {
-    did: Did,
+pub struct Listed {
+    pub did: Did,
+    active: Option<bool>,
+    status: Option<String>,
+}
+
+impl Listed {
+    /// Some hosts serve an inactive account's repository all the same, which shows nothing of the
+    /// account. It is taken as the refusal that others give.
+    pub fn refusal(&self) -> Option<Fetched> {
+        let error = format!(
+            "{:.40}",
+            self.status.as_deref().unwrap_or("inactive").escape_debug().to_string()
+        );
+        (self.active == Some(false)).then_some(Fetched::Unserved { error })
+    }
 }
 
 /// Serves repositories: a real host, or a simulation's.
 #[async_trait]
 pub trait Repositories: Send + Sync {
     async fn get_repo(&self, did: &Did) -> Result<Repo>;
+
+    /// What the host says of the account, if it says anything.
+    async fn status(&self, _: &Did) -> Option<Listed> {
+        None
+    }
 }
 
 #[async_trait]
 impl Repositories for Remote {
+    async fn status(&self, did: &Did) -> Option<Listed> {
+        let request = self
+            .request(Method::GET, "/xrpc/com.atproto.sync.getRepoStatus")
+            .query(&[("did", did)]);
+        xrpc::json(self.send_once(request).await.ok()?).await.ok()
+    }
     async fn get_repo(&self, did: &Did) -> Result<Repo> {
         let request =
             self.request(Method::GET, "/xrpc/com.atproto.sync.getRepo").query(&[("did", did)]);
@@ -49,8 +77,20 @@ pub enum Fetched {
     },
 }
 
-/// The records are dated by when they were `asked` for.
-pub async fn fetch_repo(host: &dyn Repositories, did: &Did, asked: Micros) -> Result<Fetched> {
+/// The records are dated by when they were `asked` for. `listed` is what the host has said already.
+pub async fn fetch_repo(
+    host: &dyn Repositories,
+    did: &Did,
+    listed: Option<&Listed>,
+    asked: Micros,
+) -> Result<Fetched> {
+    let refusal = match listed {
+        Some(listed) => listed.refusal(),
+        None => host.status(did).await.and_then(|status| status.refusal()),
+    };
+    if let Some(refusal) = refusal {
+        return Ok(refusal);
+    }
     let mut repo = match host.get_repo(did).await {
         Ok(repo) => repo,
         Err(error) => return unserved(&error).ok_or(error),
@@ -73,14 +113,14 @@ fn unserved(error: &anyhow::Error) -> Option<Fetched> {
         .then(|| Fetched::Unserved { error: error.into() })
 }
 
-pub async fn list_repos(service: &Remote) -> Result<Vec<Did>> {
-    let (mut dids, mut cursor) = (Vec::new(), None);
+pub async fn list_repos(service: &Remote) -> Result<BTreeMap<Did, Listed>> {
+    let (mut dids, mut cursor) = (BTreeMap::new(), None);
     loop {
         let request = service.request(Method::GET, "/xrpc/com.atproto.sync.listRepos");
         let request = request.query(&[("limit", Some("1000")), ("cursor", cursor.as_deref())]);
         let page: Listing =
             service.json(request).await.context("could not list the host's repositories")?;
-        dids.extend(page.repos.into_iter().map(|listed| listed.did));
+        dids.extend(page.repos.into_iter().map(|listed| (listed.did.clone(), listed)));
         if page.cursor.as_deref().is_none_or(str::is_empty) {
             return Ok(dids);
         }

@@ -28,7 +28,8 @@ pub async fn backfill(
     tally: &mut Tally,
 ) -> Result<()> {
     let is_whole_host = named.is_empty();
-    let mut dids = if is_whole_host { list_repos(service).await? } else { named };
+    let listed = if is_whole_host { list_repos(service).await? } else { Default::default() };
+    let mut dids = Vec::from_iter(listed.keys().cloned().chain(named));
     dids.sort();
     dids.dedup();
     let what = match is_whole_host {
@@ -48,8 +49,8 @@ pub async fn backfill(
             dids.iter().map(|did| Event::Resync { did: did.clone(), resync: begun }).collect(),
         )
         .await?;
-        let fetches =
-            stream::iter(dids).map(async |did| (did, fetch_repo(service, did, begun.time).await));
+        let fetches = stream::iter(dids)
+            .map(async |did| (did, fetch_repo(service, did, listed.get(did), begun.time).await));
         let mut fetches = fetches.buffered(FETCHES_IN_FLIGHT);
         while let Some((did, mut fetched)) = fetches.next().await {
             match &mut fetched {

@@ -11,7 +11,7 @@ use super::{
     workspace::{Edit, Workspace, label_key},
 };
 use crate::{
-    graph::{Awaiting, Change, Collection, Did, Event, Micros, Note, Record, RecordKey, Rev},
+    graph::{Awaiting, Change, Collection, Did, Event, Micros, Note, Record, RecordKey, Status},
     store::{Result, Rows},
 };
 
@@ -23,7 +23,9 @@ fn distinct<'a, T: std::hash::Hash + Eq + Clone + 'a>(all: impl Iterator<Item = 
 
 fn key_of(event: &Event) -> Option<RecordKey> {
     match event {
-        Event::Record { key, .. } | Event::Sweep { key } => Some(key.clone()),
+        Event::Record { key, .. } | Event::Copied { key, .. } | Event::Sweep { key } => {
+            Some(key.clone())
+        }
         Event::Mute { actor, subject, .. } => {
             Some(RecordKey::of_direct_mute(actor.clone(), subject.clone()))
         }
@@ -44,7 +46,7 @@ fn repository_of(event: &Event) -> Option<&Did> {
 
 fn account_of(event: &Event) -> Option<&Did> {
     match event {
-        Event::Record { key, .. } => Some(&key.author),
+        Event::Record { key, .. } | Event::Copied { key, .. } => Some(&key.author),
         _ => repository_of(event),
     }
 }
@@ -72,8 +74,8 @@ pub async fn load(
         Event::Account { did, .. } => {
             (work.accounts[did].old.awaiting == Awaiting::Replacements).then_some(did)
         }
-        Event::Record { key, .. } => {
-            (work.accounts[&key.author].old.floor == Rev::MAX).then_some(&key.author)
+        Event::Record { key, .. } | Event::Copied { key, .. } => {
+            work.accounts[&key.author].old.has_unread_past().then_some(&key.author)
         }
         _ => repository_of(event),
     });
@@ -126,7 +128,8 @@ async fn load_wholes(
         let whole = match arrival.event {
             Event::ClearMutes { actor } => Some((actor, &[Collection::DirectMute][..])),
             Event::Account { did, account }
-                if account.erased_before == Micros::default()
+                // A status from a file may be older than a commit that we hold.
+if (arrival.is_live || account.status == Status::Active) && account.erased_before == Micros::default()
                     && account.floor <= work.accounts[did].old.floor =>
             {
                 None

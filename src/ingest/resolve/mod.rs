@@ -68,6 +68,7 @@ fn play(mut work: Workspace, arrivals: &[Arrival<'_>]) -> Resolved {
             && (matches!(event, Event::Mute { .. }) || is_typed && event.is_published_mute());
         match event {
             Event::Record { key, record } => work.offer_record(key, record, is_live),
+            Event::Copied { key, record } => work.offer_copy(key, record),
             Event::Mute { actor, subject, scope } => work.set_mute(actor, subject, *scope),
             Event::ClearMutes { actor } => work.clear_mutes(actor),
             Event::Label(label) => work.offer_label(label),

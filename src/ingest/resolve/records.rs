@@ -13,11 +13,23 @@ use crate::{
 const MAX_PASSED_VERSIONS: usize = 32;
 
 impl Workspace {
+    /// Doubt keeps the block: once a deleted account is back, its repository counts as the restored one.
+    pub fn offer_copy(&mut self, key: &RecordKey, record: &Record) {
+        let account = *self.account(&key.author);
+        let restored =
+            if account.status == Status::Deleted { record.seen } else { account.erased_before };
+        self.offer_record(
+            key,
+            &Record { seen: record.seen.max(restored), ..record.clone() },
+            false,
+        );
+    }
+
     pub fn offer_record(&mut self, key: &RecordKey, record: &Record, is_live: bool) {
         // A row typed into a file has no revision, so no earlier resync speaks for it.
         let is_committed = key.collection.is_public() && record.rev != Rev::default();
         let account = if is_committed { *self.account(&key.author) } else { Default::default() };
-        let asked = self.fetching_since(&key.author).filter(|_| account.floor == Rev::MAX);
+        let asked = self.fetching_since(&key.author).filter(|_| account.has_unread_past());
         let edit = self.records.get_mut(key).expect("every event's record is loaded");
         let mut record = record.clone();
         // An unread past is told by dates alone, so they are put on the right sides of the fetch here.
@@ -48,7 +60,7 @@ impl Workspace {
                 edit.new.as_ref().and_then(|held| held.body.as_ref()) == record.body.as_ref();
             return self.dropped.extend((!is_repeat).then_some(cause));
         }
-        let (made, seen) = (record.rev.time(), record.seen);
+        let (is_later, seen) = (account.is_outlived_by(&record), record.seen);
         let replaced = edit.new.replace(Self::spared(&self.sweeps.new, key, record));
         edit.time = seen;
         if key.collection.is_public() && replaced != edit.old {
@@ -57,13 +69,10 @@ impl Workspace {
         }
         // Only an active account commits. A move ends with the old host's deactivation, after which
         // this is all that says so. Tap keeps no order between records and statuses.
-        if is_committed
-            && account.status_seq == 0
-            && (is_live || made.min(seen) > account.status_time)
-        {
+        if is_committed && (is_later || is_live && account.status_seq == 0) {
             self.account(&key.author).status = Status::Active;
             if is_live {
-                self.fetch_if_unserved(&key.author, seen);
+                self.fetch_on_return(&key.author, account.status, seen);
             }
         }
     }

@@ -10,7 +10,7 @@ use super::workspace::Workspace;
 use crate::{
     graph::{
         Account, Awaiting, Cutoff, DAY, Did, LONGEST_ARCHIVED_RKEY, Micros, Record, RecordKey,
-        Repair, Resync, Rev, Status,
+        Repair, Resync, Rev, Status, Turn,
     },
     ingest::drops::Cause,
 };
@@ -63,10 +63,9 @@ impl Workspace {
         // Our clock was ahead for a fetch, or the stream is behind. Only another fetch can tell.
         if is_live
             && news.status == Status::Deleted
-            && account.awaiting == Awaiting::Nothing
             && account.floor_time > Some(news.erased_before.plus(DAY))
         {
-            account.awaiting = Awaiting::Return;
+            account.turn(Turn::DeletedInDoubt);
         }
 
         let account = *account;
@@ -91,6 +90,9 @@ impl Workspace {
             let before = account.floor_time.unwrap_or_else(Micros::now);
             self.erase_unread(did, Cutoff::new(account.floor, before));
         }
+        if is_latest && !is_live && self.has_committed_since_status(did) {
+            self.account(did).status = Status::Active;
+        }
         if has_status && !is_latest && news.status != account.status {
             self.dropped.push(Cause::OlderStatus);
         }
@@ -98,12 +100,26 @@ impl Workspace {
             && news.status == Status::Active
             && (is_live || is_latest && before.status != Status::Active)
         {
-            self.fetch_if_unserved(did, account.status_time);
+            self.fetch_on_return(
+                did,
+                if is_live && is_latest { before.status } else { Status::Active },
+                account.status_time,
+            );
             // A fetch that is under way may have been refused just before.
             if let Some(asked) = asked.filter(|_| is_live) {
                 self.ask_for_refetch(did, asked.next());
             }
         }
+    }
+
+    fn has_committed_since_status(&self, did: &Did) -> bool {
+        let mut held =
+            self.wholes.get(did).into_iter().flatten().filter_map(|&at| self.records.get_index(at));
+        let account = self.accounts[did].new;
+        held.any(|(key, edit)| {
+            key.collection.is_public()
+                && edit.new.as_ref().is_some_and(|record| account.is_outlived_by(record))
+        })
     }
 
     pub fn begin_resync(&mut self, did: &Did, mut resync: Resync) {
@@ -128,7 +144,7 @@ impl Workspace {
             // The replacements come by themselves, and nothing has to be kept in force meanwhile.
             if repair != Repair::Crawl && account.floor_time <= Some(time) {
                 (account.floor, account.floor_time) = (account.floor.max(rev.next()), Some(time));
-                account.awaiting = Awaiting::Nothing;
+                account.turn(Turn::Replaced);
             }
             return;
         }
@@ -143,7 +159,7 @@ impl Workspace {
         let floor_time = Some(if repair.is_fetch() { last_seen } else { time });
         (account.floor, account.floor_time) =
             (account.floor.max(floor), account.floor_time.max(floor_time));
-        account.awaiting = Awaiting::Replacements;
+        account.turn(Turn::Replacing);
         if repair == Repair::Refetch {
             // A fetch that is under way must not pass for the answer to this.
             resync.time = latest.map_or(time, |latest| time.max(latest.next()));
@@ -209,13 +225,13 @@ impl Workspace {
         }
         if is_whole {
             let account = self.account(did);
-            account.awaiting = Awaiting::Nothing;
-            if account.floor == Rev::MAX && !repair.is_fetch() {
+            account.turn(Turn::Replaced);
+            if account.has_unread_past() && !repair.is_fetch() {
                 // Unread revisions may have been higher, and a replay must not bring them back.
                 let plausible = Rev::at(time.min(Micros::now()).plus(SKEW));
                 (account.floor, account.floor_time) = (plausible.max(rev.next()), Some(time));
             // Unless revisions fell, all that the repository has outdated is past from now on.
-            } else if account.floor <= rev.next() || account.floor == Rev::MAX {
+            } else if account.floor <= rev.next() || account.has_unread_past() {
                 (account.floor, account.floor_time) = (rev.next(), Some(time));
             }
         } else if is_last {
@@ -228,18 +244,19 @@ impl Workspace {
         let pending = self.pending(did);
         pending.retain(|_, pending| pending.repair.is_fetch() && pending.time > asked);
         if pending.is_empty() {
-            self.account(did).awaiting = Awaiting::Return;
+            self.account(did).turn(Turn::Refused);
         }
     }
 
-    pub fn fetch_if_unserved(&mut self, did: &Did, time: Micros) {
-        if self.account(did).awaiting == Awaiting::Return {
+    /// A restored account's records are not sent again.
+    pub fn fetch_on_return(&mut self, did: &Did, was: Status, time: Micros) {
+        if was == Status::Deleted || self.account(did).awaiting == Awaiting::Return {
             self.ask_for_refetch(did, time);
         }
     }
 
     fn ask_for_refetch(&mut self, did: &Did, time: Micros) {
-        self.account(did).awaiting = Awaiting::Replacements;
+        self.account(did).turn(Turn::Replacing);
         let resync = Resync { rev: Rev::default(), time, repair: Repair::Refetch };
         self.pending(did).insert(resync.rev, resync);
     }

@@ -291,3 +291,49 @@ async fn a_deletion_days_before_a_fetch_keeps_its_blocks_until_they_are_fetched_
     let (blocked, _, _, will_fetch) = play(&events, true).await;
     assert_eq!((&*blocked, will_fetch), ("b", true));
 }
+
+/// Each history is one account's, from hosts that keep time, with some of its commits seen again.
+#[tokio::test]
+async fn the_order_in_which_files_arrive_does_not_matter() {
+    for seed in 0..60 {
+        let (mut random, mut events) = (fastrand::Rng::with_seed(seed), Vec::new());
+        // For each key, whether it is a block, and when that was committed.
+        let (mut held, mut state) = (std::collections::BTreeMap::new(), Status::Active);
+        let mut made = std::collections::BTreeMap::new();
+        for time in (10..100).step_by(10) {
+            let name = ["b", "c"][random.usize(..2)];
+            match (random.u8(..6), made.get(name)) {
+                (0 | 1, _) => {
+                    state =
+                        [Status::Active, Status::Deactivated, Status::Deleted][random.usize(..3)];
+                    held.retain(|_, _| state != Status::Deleted);
+                    events.push(status(state, time, time));
+                }
+                (2, Some(&(is_block, first))) if is_block => {
+                    held.insert(name, is_block);
+                    events.push(version(name, is_block, first, time));
+                }
+                (kind, _) => {
+                    (_, _, state) = (
+                        held.insert(name, kind > 3),
+                        made.insert(name, (kind > 3, time)),
+                        Status::Active,
+                    );
+                    events.push(version(name, kind > 3, time, time));
+                }
+            }
+        }
+        let blocked =
+            Vec::from_iter(held.iter().filter(|(_, is_block)| **is_block).map(|(name, _)| *name))
+                .join(" ");
+        for _ in 0..4 {
+            let outcome = play_in(random.usize(1..4), Size::Small, &events, false).await;
+            assert_eq!(
+                (outcome.0, outcome.1),
+                (blocked.clone(), state),
+                "seed {seed}: {events:#?}"
+            );
+            random.shuffle(&mut events);
+        }
+    }
+}
