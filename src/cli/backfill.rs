@@ -100,6 +100,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
     };
     bar.finish_and_clear();
     print_causes("skipped: ", &tally);
+    target.discount(&mut tally);
     println!(
         "{} loaded, {} invalid records skipped, {} inactive accounts",
         tally.loaded, tally.refused, tally.inactive

@@ -1,6 +1,9 @@
 //! Talks to a running instance.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
@@ -67,6 +70,7 @@ impl ServerArgs {
 pub struct Client {
     server: Remote,
     allow: Option<String>,
+    dropped: Arc<AtomicU64>,
     /// The caveats that the person has been told of.
     told: Arc<Mutex<Vec<Value>>>,
 }
@@ -76,6 +80,7 @@ impl Client {
         Ok(Self {
             server: Remote::new(server, token, Redirects::Nowhere)?,
             allow: None,
+            dropped: Default::default(),
             told: Default::default(),
         })
     }
@@ -162,11 +167,9 @@ impl Client {
         path: &str,
         body: &(impl serde::Serialize + Sync),
     ) -> Result<()> {
-        self.server
-            .send(self.request(Method::POST, path).json(body))
-            .await
-            .map(drop)
-            .map_err(in_words)
+        let reply = self.json_with_retries(self.request(Method::POST, path).json(body)).await?;
+        self.dropped.fetch_add(reply["dropped"].as_u64().unwrap_or(0), Relaxed);
+        Ok(())
     }
 }
 
@@ -187,6 +190,10 @@ impl Sink for Client {
 
     async fn commit_differences(&self, events: Vec<Event>) -> Result<()> {
         self.post_with_retries("/v1/admin/events?differences=true", &events.spell()).await
+    }
+
+    fn dropped(&self) -> u64 {
+        self.dropped.load(Relaxed)
     }
 
     async fn notes(&self) -> Result<Notes> {

@@ -136,6 +136,7 @@ pub async fn import(args: ImportArgs) -> Result<()> {
     };
     bar.finish_and_clear();
     outcome?;
+    target.discount(&mut total);
     target.close().await?;
     if total.keyless > 0 {
         eprintln!(

@@ -133,16 +133,20 @@ impl Target {
         blocking(move || file.save(&view)).await
     }
 
+    /// Takes out of what was loaded the rows that were not applied, and says so.
+    pub fn discount(&self, tally: &mut Tally) {
+        if let dropped @ 1.. = self.sink.dropped() {
+            eprintln!(
+                "note: {dropped} row(s) were not loaded, because the store holds something later"
+            );
+            tally.loaded = tally.loaded.saturating_sub(dropped);
+        }
+    }
+
     pub async fn close(self) -> Result<()> {
         let Some((store, ingest)) = self.local else { return Ok(()) };
         let notes = store.notes().await?;
         sweep_all(&ingest.recovery, &*self.sink, Sweep::all(&notes)).await?;
-        let dropped = ingest.drops.by_cause().filter(|(_, count)| *count > 0);
-        for (cause, count) in dropped {
-            eprintln!(
-                "note: {count} row(s) changed nothing, because the store holds something later ({cause})"
-            );
-        }
         Ok(store.close().await?)
     }
 }

@@ -24,6 +24,10 @@ impl Drops {
         causes.iter().for_each(|&cause| _ = self.0[cause as usize].fetch_add(1, Relaxed));
     }
 
+    pub fn total(&self) -> u64 {
+        self.by_cause().map(|(_, count)| count).sum()
+    }
+
     /// With the causes as status and metrics spell them.
     pub fn by_cause(&self) -> impl Iterator<Item = (&'static str, u64)> {
         NAMES.into_iter().zip(self.0.iter().map(|count| count.load(Relaxed)))

@@ -72,6 +72,10 @@ impl Sink for LocalSink {
         self.commit_all(self.retry(compare).await?).await
     }
 
+    fn dropped(&self) -> u64 {
+        self.ingest.drops.total()
+    }
+
     async fn notes(&self) -> Result<Notes> {
         // An empty write finishes any logged entry, and with it that entry's cursor.
         self.commit(Vec::new()).await?;

@@ -39,7 +39,15 @@ struct Job {
     is_live: bool,
     /// How many of the events are stored.
     stored: usize,
-    done: oneshot::Sender<Result<Position, IngestError>>,
+    dropped: u64,
+    done: oneshot::Sender<Result<Stored, IngestError>>,
+}
+
+pub struct Stored {
+    /// Includes the events.
+    pub position: Position,
+    /// How many of them were not applied, because the store holds something later.
+    pub dropped: u64,
 }
 
 /// A handle to the [`Writer`].
@@ -83,17 +91,17 @@ impl Ingest {
         events: Arc<Vec<Event>>,
         term: Option<Term>,
     ) -> Result<Position, IngestError> {
-        self.enqueue(events, term, false).await
+        Ok(self.enqueue(events, term, false).await?.position)
     }
 
-    pub(super) async fn enqueue(
+    pub async fn enqueue(
         &self,
         events: Arc<Vec<Event>>,
         term: Option<Term>,
         is_live: bool,
-    ) -> Result<Position, IngestError> {
+    ) -> Result<Stored, IngestError> {
         let (done, outcome) = oneshot::channel();
-        let _ = self.jobs.send(Job { events, term, is_live, stored: 0, done }).await;
+        let _ = self.jobs.send(Job { events, term, is_live, stored: 0, dropped: 0, done }).await;
         outcome.await.unwrap_or(Err(IngestError::Stopped))
     }
 }
@@ -115,7 +123,9 @@ impl Writer {
                 self.recovery.suspect();
             }
             for job in jobs {
-                let _ = job.done.send(outcome.clone().map_err(Into::into));
+                let stored =
+                    outcome.clone().map(|position| Stored { position, dropped: job.dropped });
+                let _ = job.done.send(stored.map_err(Into::into));
             }
             if let Err(error @ StoreError::Unusable(_)) = outcome {
                 return Err(error);
@@ -149,7 +159,7 @@ impl Writer {
                 account_records,
                 batch_records: ACCOUNTS_AT_THE_LIMIT * account_records,
             };
-            let (Resolved { changes, dropped, .. }, mut taken) =
+            let (Resolved { changes, dropped, dropped_at, .. }, taken) =
                 resolve::resolve(&**whole.rows, &events, bounds).await?;
             whole.confirm().await?;
             // A load that resolved again after each of a stream's entries would never get past it.
@@ -189,12 +199,14 @@ impl Writer {
             }
             self.drops.count(&dropped);
             self.notes = (!has_passed.load(Relaxed)).then_some((head.mark, notes));
-            if taken == events.len() {
-                return Ok(head.mark.position);
-            }
+            let (is_done, mut first) = (taken == events.len(), 0);
             for job in jobs.iter_mut() {
-                let own = taken.min(job.events.len() - job.stored);
-                (job.stored, taken) = (job.stored + own, taken - own);
+                let own = first..taken.min(first + job.events.len() - job.stored);
+                job.dropped += dropped_at.iter().filter(|at| own.contains(at)).count() as u64;
+                (job.stored, first) = (job.stored + own.len(), own.end);
+            }
+            if is_done {
+                return Ok(head.mark.position);
             }
         }
     }

@@ -60,6 +60,11 @@ pub trait Sink: Send + Sync {
         self.commit_all(events).await
     }
 
+    /// How many of the events so far were not applied, because the store holds something later.
+    fn dropped(&self) -> u64 {
+        0
+    }
+
     async fn notes(&self) -> anyhow::Result<Notes>;
     /// Finishes the resyncs of this kind that began at or before `until`.
     async fn settle(&self, repair: Repair, until: Micros) -> anyhow::Result<()>;

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::{Plan, Share, progress};
 use crate::{
     graph::{Load, Notes, Shard, Stage},
+    ingest::drops::Drops,
     log::Fence,
     source::cursors,
     store::{Mark, Patience, Store, StoreError, is_empty, retry},
@@ -25,6 +26,7 @@ pub struct Claim {
     fence: Fence,
     index: usize,
     loader: u64,
+    pub drops: Arc<Drops>,
 }
 
 /// Whether the store is empty, or a load of it is under way.
@@ -35,7 +37,12 @@ pub async fn may_be_had(fence: &Fence) -> Result<bool> {
 
 impl Claim {
     /// `None` if the store is in use, perhaps after another load that this has waited for.
-    pub async fn take(fence: Fence, plan: &Plan, loader: u64) -> Result<Option<Self>> {
+    pub async fn take(
+        fence: Fence,
+        plan: &Plan,
+        loader: u64,
+        drops: Arc<Drops>,
+    ) -> Result<Option<Self>> {
         let (store, Share { index, of }) = (&**fence.store(), plan.share);
         let must_wait = &Mutex::new(false);
         let decide = |standing: Option<Load>| async move {
@@ -99,7 +106,7 @@ impl Claim {
             }
             sleep(HEARTBEAT).await;
         }
-        Ok(Some(Self { fence, index, loader }))
+        Ok(Some(Self { fence, index, loader, drops }))
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

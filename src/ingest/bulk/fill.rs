@@ -15,7 +15,7 @@ use crate::{
     chaos::{blocking, crash_point},
     gate::{Found, GateOptions, Hasher, Scanned, View},
     graph::{Change, Notes},
-    ingest::resolve,
+    ingest::{drops::Cause, resolve},
     store::{Nodes, Patience, Staged, Store, StoreError, UNSYNCED_SPAN, retry},
 };
 
@@ -41,7 +41,7 @@ pub async fn fill(
     }
     claim.begin_writing(input).await?;
     let (store, mut failures) = (&**claim.store(), 0);
-    let (notes, scanned) = loop {
+    let (notes, scanned, dropped) = loop {
         let before = spool.stored();
         match pass(spool, store, gate, bar).await {
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::Unavailable(_))) => {
@@ -52,6 +52,7 @@ pub async fn fill(
             outcome => break outcome?,
         }
     };
+    claim.drops.count(&dropped);
     crash_point("before-lift");
     let lifted = claim.finish(&notes).await?;
     let hasher = Hasher { seed: store.identity().hash_seed };
@@ -63,6 +64,7 @@ struct Resolver {
     accounts: Accounts,
     notes: Notes,
     found: Option<Found>,
+    dropped: Vec<Cause>,
     stage: fn(Vec<Change>) -> Staged,
 }
 
@@ -73,7 +75,8 @@ impl Resolver {
         if events.is_empty() {
             return Ok(None);
         }
-        let mut changes = resolve::from_nothing(&events).changes;
+        let resolve::Resolved { mut changes, dropped, .. } = resolve::from_nothing(&events);
+        self.dropped.extend(dropped);
         while let Some(Change::Note { name, note }) =
             changes.pop_if(|last| matches!(last, Change::Note { .. }))
         {
@@ -90,7 +93,7 @@ async fn pass(
     store: &dyn Store,
     gate: Option<&GateOptions>,
     bar: &ProgressBar,
-) -> Result<(Notes, Option<Scanned>)> {
+) -> Result<(Notes, Option<Scanned>, Vec<Cause>)> {
     progress::begin(bar, "writing", spool.events());
     let hasher = Hasher { seed: store.identity().hash_seed };
     let found = gate.map(|_| Found::new(hasher, spool.folder.clone()));
@@ -100,6 +103,7 @@ async fn pass(
         accounts: spool.accounts()?,
         notes: spool.own_notes(),
         found,
+        dropped: Vec::new(),
         stage: filling.stager(),
     };
     let enough = BATCH_EVENTS.min(store.batch_sizes().batch_events);
@@ -128,7 +132,7 @@ async fn pass(
     }
 
     progress::begin(bar, "finishing the indexes and the gate", 0);
-    let (synced, Resolver { notes, found, .. }) =
+    let (synced, Resolver { notes, found, dropped, .. }) =
         (filling.is_gradual().then(|| Instant::now() + UNSYNCED_SPAN), resolver);
     let gate = found.zip(gate.cloned());
     let assembling =
@@ -142,7 +146,7 @@ async fn pass(
         sleep_until(synced).await;
         check_no_restart(store, &nodes).await?;
     }
-    Ok((notes, scanned?))
+    Ok((notes, scanned?, dropped))
 }
 
 /// No log stands behind these rows, so a server that crashed has lost some for good.

@@ -84,7 +84,7 @@ impl Loader {
         }
         let spool = Spool::open(plan, &format!("{:x}", fence.store().identity().id))?;
         check_disk(plan, &spool, fence.store().batch_sizes().local_record_bytes)?;
-        let Some(claim) = Claim::take(fence, plan, spool.id()).await? else {
+        let Some(claim) = Claim::take(fence, plan, spool.id(), ingest.drops.clone()).await? else {
             return Ok(None);
         };
         spool.overlay(ingest.recovery.log.notes().await?)?;

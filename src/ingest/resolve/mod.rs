@@ -61,7 +61,8 @@ pub fn from_nothing(events: &[Event]) -> Resolved {
 
 fn play(mut work: Workspace, arrivals: &[Arrival<'_>]) -> Resolved {
     work.drop_void_records();
-    for &Arrival { event, is_live } in arrivals {
+    let mut dropped_at = Vec::new();
+    for (at, &Arrival { event, is_live }) in arrivals.iter().enumerate() {
         let is_typed =
             matches!(event, Event::Record { record, .. } if record.rev == Rev::default());
         work.is_given_mutes |= !is_live
@@ -84,6 +85,7 @@ fn play(mut work: Workspace, arrivals: &[Arrival<'_>]) -> Resolved {
                 work.notes.entry(name.clone()).or_insert_with(|| note.clone());
             }
         }
+        dropped_at.resize(work.dropped.len(), at);
     }
-    work.finish()
+    work.finish(dropped_at)
 }

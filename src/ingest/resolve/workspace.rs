@@ -54,6 +54,8 @@ pub struct Resolved {
     /// resolved again: what a new record implies, adds, deletes, and what says that those were done.
     pub changes: Vec<Change>,
     pub dropped: Vec<Cause>,
+    /// The places of those among the arrivals.
+    pub dropped_at: Vec<usize>,
     /// The accounts whose records were too many to read.
     pub unread: Vec<Did>,
 }
@@ -76,7 +78,7 @@ impl Workspace {
         }
     }
 
-    pub fn finish(mut self) -> Resolved {
+    pub fn finish(mut self, dropped_at: Vec<usize>) -> Resolved {
         let (mut changes, mut deletes, mut last) =
             (Vec::with_capacity(self.records.len() + 1), Vec::new(), Vec::new());
         let mut finished = Vec::new();
@@ -122,6 +124,6 @@ impl Workspace {
         }
         changes.extend(last.into_iter().chain(finished));
         changes.extend(self.notes.into_iter().map(|(name, note)| Change::Note { name, note }));
-        Resolved { changes, dropped: self.dropped, unread: self.unread }
+        Resolved { changes, dropped: self.dropped, dropped_at, unread: self.unread }
     }
 }

@@ -56,7 +56,8 @@ pub async fn events(Call { api, head, body, .. }: Call) -> Reply {
         sink.commit_differences(events).await.map_err(ApiError::unavailable)?;
         return write(&api, Vec::new(), None).await;
     }
-    write(&api, events, None).await
+    let stored = api.ingest.enqueue(events.into(), None, false).await?;
+    Ok(Json(json!({"position": stored.position, "dropped": stored.dropped})).into_response())
 }
 
 /// The stored cursors, gaps and backfill bookmarks.
