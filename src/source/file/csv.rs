@@ -2,22 +2,19 @@
 
 use std::io::{self, Read};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use csv::{ByteRecord, ReaderBuilder};
-use foldhash::HashMap;
 
 use super::{
     OnRow,
+    claims::Claims,
     columns::{Columns, trimmed},
 };
-use crate::graph::Event;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header must begin this early; title rows may come before it.
 const HEADER_WITHIN_BYTES: u64 = 64 << 10;
 const MAX_ROW_BYTES: usize = 1 << 20;
-/// How many rows are remembered, at 24 bytes each, to find two that claim one key.
-const ROWS_COMPARED: usize = 3_000_000;
 
 pub fn read(mut input: impl Read, mut on_row: impl OnRow) -> Result<()> {
     let mut start = Vec::new();
@@ -42,7 +39,15 @@ pub fn read(mut input: impl Read, mut on_row: impl OnRow) -> Result<()> {
             columns = Some(found.with_context(|| format!("line {line}"))?);
         } else if let Some(columns) = &columns {
             if !row.iter().all(|cell| trimmed(cell).is_empty()) {
-                on_row(line, columns.event(&row).and_then(|event| claims.admit(event, line)))?;
+                let mut event = columns.event(&row);
+                if let Ok(Some(claim)) = &event
+                    && let Some(first) = claims.rival(claim, line)?
+                {
+                    event = Err(anyhow!(
+                        "line {first} has the same key and says something else; give each record its own rkey, or none"
+                    ));
+                }
+                on_row(line, event)?;
             }
         } else if row.iter().filter(|cell| trimmed(cell).starts_with("did:")).count() >= 2 {
             on_row(line, Err(anyhow!("this row comes before the header")))?;
@@ -70,35 +75,6 @@ fn no_header(start: &[u8]) -> anyhow::Error {
         }
     };
     anyhow!("line 1: {seems}")
-}
-
-/// For each key and revision, what its first row said and on which line.
-#[derive(Default)]
-struct Claims(HashMap<u64, (u64, u64)>, foldhash::fast::RandomState);
-
-impl Claims {
-    /// Of two rows that say different things under one key, only one could be in force.
-    fn admit(&mut self, event: Option<Event>, line: u64) -> Result<Option<Event>> {
-        use std::hash::BuildHasher;
-        let (key, content) = match &event {
-            Some(Event::Record { key, record }) => {
-                (self.1.hash_one((key, record.rev.0)), self.1.hash_one(&record.body))
-            }
-            Some(Event::Mute { actor, subject, scope }) => {
-                (self.1.hash_one((actor, subject)), self.1.hash_one(scope))
-            }
-            _ => return Ok(event),
-        };
-        if let Some(&(first, first_line)) = self.0.get(&key) {
-            ensure!(
-                first == content,
-                "line {first_line} has the same key and says something else; give each record its own rkey, or none"
-            );
-        } else if self.0.len() < ROWS_COMPARED {
-            self.0.insert(key, (content, line));
-        }
-        Ok(event)
-    }
 }
 
 fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {

@@ -1,6 +1,7 @@
 //! Readers of files, all streaming.
 
 #[cfg(feature = "server")]
+mod claims;
 pub mod columns;
 #[cfg(feature = "server")]
 pub mod csv;
