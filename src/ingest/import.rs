@@ -12,10 +12,14 @@ use tokio_util::io::SyncIoBridge;
 
 use super::{Tally, resyncs::SWEEPS_PER_BATCH};
 use crate::{
-    graph::{Account, Body, Did, Event, Micros, Record, Repair, Rev, Subject, is_mistyped_plc},
+    graph::{Account, Did, Event, Micros, Record, Repair, Rev},
     source::{
         Sink,
-        file::{OnRow, columns::has_derived_key, csv, json_lines, repo},
+        file::{
+            OnRow,
+            columns::{has_derived_key, impossible_account},
+            csv, json_lines, repo,
+        },
     },
 };
 
@@ -110,10 +114,8 @@ impl Rows {
             Err(error) => return self.tally.refuse(format!("line {line}: {error:#}")),
         };
         self.tally.keyless += u64::from(has_derived_key(&event));
-        if let Some(did) =
-            accounts_of(&event).into_iter().flatten().find(|did| is_mistyped_plc(did))
-        {
-            self.tally.warn(format!("line {line}: {did:.100} can match no account: a did:plc has 24 characters, from a to z and 2 to 7"));
+        if let Some(cause) = impossible_account(&event) {
+            self.tally.warn(format!("line {line}: {cause}"));
         }
         if let Event::Resync { did, resync } = &event
             && resync.repair == Repair::File
@@ -122,18 +124,6 @@ impl Rows {
         }
         self.events.push(event);
     }
-}
-
-fn accounts_of(event: &Event) -> [Option<&Did>; 2] {
-    let subject = match event {
-        Event::Record { record, .. } => match &record.body {
-            Some(Body::Block { subject } | Body::ListItem { subject, .. }) => Some(subject),
-            _ => None,
-        },
-        Event::Mute { subject: Subject::Account(subject), .. } => Some(subject),
-        _ => None,
-    };
-    [event.author(), subject]
 }
 
 fn read_text(input: impl Read, mutes_of: Option<&Did>, on_row: impl OnRow) -> Result<()> {

@@ -54,11 +54,11 @@ async fn a_word_for_no_value_is_no_record_key() {
 }
 
 #[tokio::test]
-async fn a_mistyped_plc_loads_with_a_warning_for_its_line() {
+async fn a_mistyped_plc_is_refused_with_its_line() {
     let (succeeded, output, instance, _site) = imported(&case("mistyped-plc/typed.csv"), &[]).await;
-    assert!(succeeded && output.contains("3 loaded"), "{output}");
+    assert!(!succeeded && output.contains("0 loaded, 3 refused"), "{output}");
     assert!((2..=4).all(|line| output.contains(&format!("line {line}"))), "{output}");
-    assert_eq!(blocks_of_a(&instance).await.len(), 3);
+    assert_eq!(blocks_of_a(&instance).await.len(), 0);
 }
 
 #[tokio::test]

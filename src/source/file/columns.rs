@@ -5,7 +5,7 @@ use csv::ByteRecord;
 
 use crate::graph::{
     About, Body, Collection, Did, Event, ListUri, Micros, MuteScope, Record, RecordKey, Rev,
-    Subject, split_record_uri,
+    Subject, is_mistyped_plc, split_record_uri,
 };
 
 /// Begins the key made for a record that came without one.
@@ -47,6 +47,29 @@ pub fn has_derived_key(event: &Event) -> bool {
     matches!(event, Event::Record { key, .. } if key.rkey.starts_with(DERIVED_KEY))
 }
 
+/// Says so if the event names a `did:plc` that cannot exist.
+pub fn impossible_account(event: &Event) -> Option<String> {
+    let subject: Option<&str> = match event {
+        Event::Record { record, .. } => match &record.body {
+            Some(Body::Block { subject } | Body::ListItem { subject, .. }) => Some(subject),
+            Some(Body::ListBlock { list }) => Some(list),
+            _ => None,
+        },
+        Event::Mute { subject: Subject::Account(subject), .. } => Some(subject),
+        Event::Mute { subject: Subject::List(list), .. } => Some(list),
+        _ => None,
+    };
+    let named = event
+        .author()
+        .map(|did| &**did)
+        .into_iter()
+        .chain(subject.and_then(crate::graph::account_of));
+    let did = named.into_iter().find(|did| is_mistyped_plc(did))?;
+    Some(format!(
+        "{did:.100} can match no account: a did:plc has 24 characters, from a to z and 2 to 7"
+    ))
+}
+
 /// A cell without stray spaces, invisible marks, or the quotes that follow a space.
 pub fn trimmed(cell: &[u8]) -> &str {
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '"' | '\u{feff}' | '\u{200b}');
@@ -65,6 +88,16 @@ fn plain(name: &str) -> String {
 }
 
 impl Columns {
+    /// What the row means. Anyone can publish a record that names an impossible account, so an
+    /// AppView's table may hold one; in our own columns it is a slip of the hand.
+    pub fn event(&self, row: &ByteRecord) -> Result<Option<Event>> {
+        let event = self.read(row)?;
+        match event.as_ref().filter(|_| self.kind.is_some()).and_then(impossible_account) {
+            Some(cause) => bail!(cause),
+            None => Ok(event),
+        }
+    }
+
     /// `None` if the row is no header.
     pub fn of(row: &ByteRecord) -> Option<Result<Self>> {
         if row.iter().any(|cell| cell.starts_with(b"did:") || cell.starts_with(b"at://")) {
@@ -104,7 +137,7 @@ impl Columns {
     }
 
     /// `None` for a record of some other collection.
-    pub fn event(&self, row: &ByteRecord) -> Result<Option<Event>> {
+    fn read(&self, row: &ByteRecord) -> Result<Option<Event>> {
         self.refuse_swallowed_rows(row)?;
         let (kind, rkey) = (value(row, self.kind).map(plain), value(row, self.rkey));
         let uri = rkey
