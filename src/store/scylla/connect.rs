@@ -12,7 +12,7 @@ use scylla::{
     errors::{DbError, ExecutionError, RequestAttemptError, TranslationError},
     policies::{
         address_translator::{AddressTranslator, UntranslatedPeer},
-        load_balancing::DefaultPolicy,
+        load_balancing::{DefaultPolicy, NodeIdentifier, SingleTargetLoadBalancingPolicy},
         speculative_execution::SimpleSpeculativeExecutionPolicy,
     },
     statement::{Consistency, SerialConsistency, Statement},
@@ -164,6 +164,9 @@ impl ScyllaOptions {
 
         let features = text_of(&session, "SELECT supported_features FROM system.local").await?;
         let features = features.map(|names| names.split(',').map(Into::into).collect());
+        if Option::is_none(&features) {
+            require_synced_writes(&session, &datacenter).await?;
+        }
         Ok(Cluster { session, datacenter, unhurried: unhurried.build().into_handle(), features })
     }
 
@@ -181,7 +184,7 @@ impl ScyllaOptions {
         let is_migrated = cluster
             .get_keyspace(&self.url.keyspace)
             .is_some_and(|known| known.tables.contains_key("identity"));
-        let pinned = if is_migrated { text_of(session, &query).await? } else { None };
+        let pinned = if is_migrated { text_of(session, query).await? } else { None };
         match (pinned, &self.datacenter, &names[..]) {
             (Some(pinned), Some(named), _) if pinned != *named => {
                 Err(StoreError::Unusable(format!(
@@ -199,9 +202,40 @@ impl ScyllaOptions {
     }
 }
 
+/// By default Cassandra acknowledges a write up to ten seconds before it is on disk. ScyllaDB always
+/// syncs the conditional writes that make up our log.
+async fn require_synced_writes(session: &Session, datacenter: &str) -> Result<()> {
+    let cluster = session.get_cluster_state();
+    let local = cluster
+        .get_nodes_info()
+        .iter()
+        .filter(|node| node.datacenter.as_deref() == Some(datacenter));
+    for node in local.filter(|node| node.is_connected()) {
+        let mut statement =
+            Statement::new("SELECT value FROM system_views.settings WHERE name = 'commitlog_sync'");
+        statement.set_load_balancing_policy(Some(SingleTargetLoadBalancingPolicy::new(
+            NodeIdentifier::Node(node.clone()),
+            None,
+        )));
+        match text_of(session, statement).await {
+            Ok(Some(mode)) if mode == "periodic" => {
+                return Err(StoreError::Unusable(format!(
+                    "Cassandra at {} can lose acknowledged writes in a crash; set `commitlog_sync: batch` in its cassandra.yaml",
+                    node.address
+                )));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "could not check that {} has `commitlog_sync: batch`; grant SELECT on system_views.settings", node.address)
+            }
+            Ok(_) => {}
+        }
+    }
+    Ok(())
+}
+
 /// The one value that a query finds, or `None` if there is no such row or column.
-async fn text_of(session: &Session, query: &str) -> Result<Option<String>> {
-    let mut statement = Statement::new(query);
+async fn text_of(session: &Session, query: impl Into<Statement>) -> Result<Option<String>> {
+    let mut statement = query.into();
     statement.set_consistency(Consistency::One);
     let rows = match session.query_unpaged(statement, ()).await {
         Err(ExecutionError::LastAttemptError(RequestAttemptError::DbError(
