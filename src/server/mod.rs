@@ -1,5 +1,6 @@
 //! A node behind sockets: HTTP, and an AppView's data plane.
 
+mod budget;
 pub mod dataplane;
 pub mod http;
 pub mod listener;

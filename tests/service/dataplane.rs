@@ -136,3 +136,38 @@ async fn only_allowed_networks_may_call() {
         site.serve(&flags("http://127.0.0.1:1", &["--dataplane-allow", "10.0.0.0/8"])).await;
     assert_eq!(call(&instance, "GetBlockExistence", false).await, None);
 }
+
+#[tokio::test]
+async fn large_calls_share_one_budget_of_memory() {
+    // It accepts connections, and never reads from them.
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (site, upstream) =
+        (site_with_a_block(true).await, format!("http://{}", silent.local_addr().unwrap()));
+    let instance = site.serve(&flags(&upstream, &[])).await;
+    let (url, before) =
+        (instance.process.logged("the data plane is at ").await, instance.process.peak_megabytes());
+    let empty_pairs = b"\x0a\0".repeat(8_000_000);
+    let body =
+        Bytes::from([&[0][..], &(empty_pairs.len() as u32).to_be_bytes(), &empty_pairs].concat());
+    let send = || {
+        let request = http_client().post(format!("{url}/bsky.Service/GetBlockExistence"));
+        request
+            .header("content-type", "application/grpc")
+            .header("grpc-timeout", "2S")
+            .body(body.clone())
+            .send()
+    };
+    send().await.unwrap();
+    assert!(
+        instance.process.peak_megabytes() < before + 100,
+        "{}",
+        instance.process.peak_megabytes()
+    );
+    futures_util::future::join_all((0..40).map(|_| send())).await;
+    assert!(
+        instance.process.peak_megabytes() < before + 400,
+        "{}",
+        instance.process.peak_megabytes()
+    );
+    assert_eq!(call(&instance, "GetBlockExistence", false).await.unwrap().0, BLOCK);
+}

@@ -15,14 +15,6 @@ async fn reads(instance: &Instance) -> u64 {
     instance.status().await["lookups"]["storeReads"].as_u64().unwrap()
 }
 
-/// The most memory that the process has held, in megabytes.
-fn peak(instance: &Instance) -> u64 {
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", instance.process.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1000
-}
-
 async fn load(site: &Site, events: impl IntoIterator<Item = Value>) {
     let (succeeded, output) = site.import(as_lines(events), &[]).await;
     assert!(succeeded, "{output}");
@@ -31,14 +23,14 @@ async fn load(site: &Site, events: impl IntoIterator<Item = Value>) {
 async fn duplicate_blocks_cost_one_read(site: Site) {
     load(&site, (0..10_000).map(|n| block("a", "b", &format!("r{n}"), 1))).await;
     let instance = site.serve(&["--audit-rate", "0"]).await;
-    let before = peak(&instance);
+    let before = instance.process.peak_megabytes();
     let posts = Vec::from_iter((0..1000).map(|n| format!("at://did:web:a/app.bsky.feed.post/{n}")));
     let reply = instance
         .check(json!({"actor": did("b"), "others": posts, "include": ["blocks", "records"]}))
         .await;
     assert_eq!(reply["matches"].as_array().unwrap().len(), 1000);
     assert_eq!(reads(&instance).await, 1);
-    assert!(peak(&instance) < before + 20);
+    assert!(instance.process.peak_megabytes() < before + 20);
 }
 
 async fn many_subscriptions_cost_a_few_reads_a_pair(site: Site) {
@@ -81,7 +73,7 @@ async fn one_of_many_lists_settles_a_pair_once(site: Site) {
     };
     for flags in [&[][..], &["--no-gate"]] {
         let instance = site.serve(&[flags, &["--audit-rate", "0"]].concat()).await;
-        let before = peak(&instance);
+        let before = instance.process.peak_megabytes();
         for (viewer, author, expected) in [
             ("v", "x", "blockedByList"),
             ("x", "v", "blockingByList"),
@@ -95,7 +87,7 @@ async fn one_of_many_lists_settles_a_pair_once(site: Site) {
             all.extend((viewer == "v").then_some("blockedBy"));
             assert!(found == all, "{viewer} and {author}: {} matches", found.len());
         }
-        assert!(peak(&instance) < before + 60);
+        assert!(instance.process.peak_megabytes() < before + 60);
         assert!(!flags.is_empty() || reads(&instance).await < 100);
         instance.stop().await;
     }
@@ -109,7 +101,7 @@ async fn a_large_account_goes_at_once_and_its_rows_later(site: Site) {
         |author| (0..records).map(move |n| block(author, &format!("s{n}"), &format!("r{n}"), 1));
     load(&site, blocks("deleted").chain(blocks("resynced"))).await;
     let scene = Scene::new(&site, V2, &[]).await;
-    let (before, last) = (peak(&scene), format!("s{}", records - 1));
+    let (before, last) = (scene.process.peak_megabytes(), format!("s{}", records - 1));
     assert_eq!(scene.flags("deleted", &last).await, "blocking");
 
     scene.play([account("deleted", "deleted"), block("other", "s0", "r", 1)]).await;
@@ -132,7 +124,7 @@ async fn a_large_account_goes_at_once_and_its_rows_later(site: Site) {
         eventually_after(sweep, async || is_swept().await.then_some(())).await;
         println!("swept in {:.0?}", began.elapsed());
     }
-    let after = peak(&scene);
+    let after = scene.process.peak_megabytes();
     println!("the peak rose from {before} to {after} MB");
     drop(scene);
     let rows = site.exported(&[]).await;

@@ -86,6 +86,13 @@ impl Process {
         self.child.id()
     }
 
+    /// The most memory that it has held.
+    pub fn peak_megabytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1000
+    }
+
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
     }

@@ -7,7 +7,12 @@ use bytes::Bytes;
 use futures_util::stream;
 use http_body_util::StreamBody;
 use hyper::body::Frame;
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{DecodeContext, decode_key, skip_field},
+};
+
+use crate::server::budget::Share;
 
 const STATUS: &str = "grpc-status";
 
@@ -23,28 +28,46 @@ pub struct Reply {
     pub trailers: Option<HeaderMap>,
 }
 
-/// The one message of a body, unless it is compressed or malformed.
-fn message<T: Message + Default>(headers: &HeaderMap, body: &Bytes) -> Option<T> {
+/// What a pair or a relationship takes once it is decoded and answered, however few bytes it came in.
+const FIELD_BYTES: usize = 320;
+
+/// The one message of a body, unless it is compressed, malformed, or has more than `most` fields.
+/// Those are counted and charged to `share` before anything is decoded.
+fn message<T: Message + Default>(
+    headers: &HeaderMap,
+    body: &Bytes,
+    most: usize,
+    share: &mut Share,
+) -> Option<T> {
     let is_protobuf = matches!(
         headers.get(header::CONTENT_TYPE)?.as_bytes(),
         b"application/grpc" | b"application/grpc+proto"
     );
-    let (&[0, ref length @ ..], rest) = body.split_first_chunk::<5>()? else { return None };
-    (is_protobuf && u32::from_be_bytes(*length) as usize == rest.len())
-        .then(|| T::decode(body.slice(5..)).ok())?
+    let (&[0, ref length @ ..], mut rest) = body.split_first_chunk::<5>()? else { return None };
+    if !is_protobuf || u32::from_be_bytes(*length) as usize != rest.len() {
+        return None;
+    }
+    let mut fields = 0;
+    while !rest.is_empty() && fields <= most {
+        let (tag, kind) = decode_key(&mut rest).ok()?;
+        skip_field(kind, tag, &mut rest, DecodeContext::default()).ok()?;
+        fields += 1;
+    }
+    (fields <= most).then(|| share.grow_to(body.len() + fields * FIELD_BYTES))?.ok()?;
+    T::decode(body.slice(5..)).ok()
 }
 
-pub fn framed(message: &impl Message) -> Bytes {
+pub fn framed(message: &impl Message, share: Share) -> Bytes {
     let mut body = Vec::with_capacity(5 + message.encoded_len());
     body.push(0);
     body.extend((message.encoded_len() as u32).to_be_bytes());
     message.encode(&mut body).expect("a vector grows");
-    body.into()
+    share.holding(body)
 }
 
 impl Call {
-    pub fn message<T: Message + Default>(&self) -> Option<T> {
-        message(&self.head.headers, &self.body)
+    pub fn message<T: Message + Default>(&self, most: usize, share: &mut Share) -> Option<T> {
+        message(&self.head.headers, &self.body, most, share)
     }
 
     /// How long its caller will wait, if it says.
@@ -76,8 +99,9 @@ impl Reply {
         Self { status: StatusCode::OK, headers, body, trailers: Some(trailers) }
     }
 
-    pub fn of(message: &impl Message) -> Self {
-        Self::new(framed(message), 0)
+    /// It keeps the call's share of memory until it is sent.
+    pub fn of(message: &impl Message, share: Share) -> Self {
+        Self::new(framed(message, share), 0)
     }
 
     pub fn failure(code: u16, cause: &str) -> Self {
@@ -100,8 +124,8 @@ impl Reply {
             .is_some_and(|code| code == "0")
     }
 
-    pub fn message<T: Message + Default>(&self) -> Option<T> {
-        message(&self.headers, &self.body).filter(|_| self.is_success())
+    pub fn message<T: Message + Default>(&self, most: usize, share: &mut Share) -> Option<T> {
+        message(&self.headers, &self.body, most, share).filter(|_| self.is_success())
     }
 
     pub fn into_response(mut self, is_http_1: bool) -> hyper::Response<axum::body::Body> {

@@ -30,7 +30,7 @@ use strum::{EnumCount, IntoEnumIterator};
 use upstream::Upstream;
 pub use upstream::Version;
 
-use crate::{graph::Flags, lookup::Pair, sieve::Sieve};
+use crate::{graph::Flags, lookup::Pair, server::budget::Share, sieve::Sieve};
 
 const MAX_PAIRS: usize = 100_000;
 
@@ -147,7 +147,7 @@ impl DataPlane {
     ) -> Result<Relations<'a>, String> {
         let pairs = pairs
             .filter(|pairs| pairs.len() <= MAX_PAIRS)
-            .ok_or("the call is not plain protobuf, or has too many pairs")?;
+            .ok_or("the call is not plain protobuf, or too many pairs are in it or in flight")?;
         let reading =
             self.sieve.enter_to_overrule(asked).await.map_err(|error| error.to_string())?;
         let answer = reading.check(pairs).await.map_err(|error| error.to_string())?;
@@ -170,7 +170,8 @@ impl DataPlane {
     }
 
     async fn block_existence(&self, call: &Call) -> Reply {
-        let request = call.message::<BlockExistenceRequest>();
+        let mut share = Share::default();
+        let request = call.message::<BlockExistenceRequest>(MAX_PAIRS, &mut share);
         let pairs: Option<Vec<_>> = request.as_ref().and_then(|request| {
             request
                 .pairs
@@ -182,18 +183,28 @@ impl DataPlane {
             (self.ours(pairs.as_deref(), Flags::BLOCKS), self.upstream.send(call, true));
         if self.options.mode != Mode::Shadow {
             return match ours.await {
-                Ok(ours) => self.counted(Outcome::Answered, Reply::of(&ours.block_existence())),
+                Ok(ours) => {
+                    self.counted(Outcome::Answered, Reply::of(&ours.block_existence(), share))
+                }
                 Err(cause) => self.fall_back(&cause, theirs).await,
             };
         }
         self.shadow(ours, theirs, |reply| {
-            Some(reply.message::<BlockExistenceReply>()?.blocks.iter().map(Flags::from).collect())
+            Some(
+                reply
+                    .message::<BlockExistenceReply>(2 * MAX_PAIRS, &mut share)?
+                    .blocks
+                    .iter()
+                    .map(Flags::from)
+                    .collect(),
+            )
         })
         .await
     }
 
     async fn relationships(&self, call: &Call) -> Reply {
-        let request = call.message::<RelationshipsRequest>();
+        let mut share = Share::default();
+        let request = call.message::<RelationshipsRequest>(1 + MAX_PAIRS, &mut share);
         let pairs: Option<Vec<_>> = request.as_ref().map(|request| {
             request.targets.iter().map(|target| (&*request.actor, &**target)).collect()
         });
@@ -205,7 +216,7 @@ impl DataPlane {
             return self
                 .shadow(ours, theirs, |reply| {
                     reply
-                        .message::<RelationshipsReply>()?
+                        .message::<RelationshipsReply>(MAX_PAIRS, &mut share)?
                         .relationships
                         .iter()
                         .map(flags_of)
@@ -226,7 +237,7 @@ impl DataPlane {
             (Ok(ours), Ok(reply)) => (ours, reply),
         };
         let Some(mut merged) = reply
-            .message::<RelationshipsReply>()
+            .message::<RelationshipsReply>(MAX_PAIRS, &mut share)
             .filter(|theirs| theirs.relationships.len() == ours.pairs.len())
         else {
             return self.unavailable("the upstream data plane's reply does not fit the call");
@@ -234,7 +245,7 @@ impl DataPlane {
         for (at, encoded) in merged.relationships.iter_mut().enumerate() {
             ours.relationship(at).encode(encoded).expect("a vector grows");
         }
-        reply.body = framed(&merged);
+        reply.body = framed(&merged, share);
         self.counted(Outcome::Answered, reply)
     }
 

@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use http_body_util::{BodyExt, Limited};
 use hyper::{Request, Version, body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -15,7 +14,10 @@ use super::{
     DataPlane,
     grpc::{Call, Reply},
 };
-use crate::server::listener::{Listener, Socket};
+use crate::server::{
+    budget::receive,
+    listener::{Listener, Socket},
+};
 
 const MAX_CALL_BYTES: usize = 16 << 20;
 /// For a call that names no deadline of its own.
@@ -65,14 +67,18 @@ async fn respond(plane: &DataPlane, request: Request<Incoming>) -> Reply {
             "blocksieve: browsers may not call the data plane",
         );
     }
-    let Ok(Ok(body)) = timeout(LONGEST_CALL, Limited::new(body, MAX_CALL_BYTES).collect()).await
-    else {
-        return Reply::failure(
-            Reply::RESOURCE_EXHAUSTED,
-            "blocksieve: the call is cut short, or over the limit of 16 MiB",
-        );
+    let call = match timeout(LONGEST_CALL, receive(body, MAX_CALL_BYTES)).await {
+        Ok(Ok((body, _))) => Call { head, body },
+        Ok(Err(refusal)) => {
+            return Reply::failure(Reply::RESOURCE_EXHAUSTED, &format!("blocksieve: {refusal}"));
+        }
+        Err(_) => {
+            return Reply::failure(
+                Reply::DEADLINE_EXCEEDED,
+                "blocksieve: the call did not arrive in time",
+            );
+        }
     };
-    let call = Call { head, body: body.to_bytes() };
     let answered = timeout(call.timeout().unwrap_or(LONGEST_CALL), plane.answer(&call)).await;
     answered.unwrap_or_else(|_| {
         Reply::failure(Reply::DEADLINE_EXCEEDED, "blocksieve: the call's deadline has passed")

@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::http::{self, HeaderMap, HeaderValue, Uri, header, uri::Authority};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 
 use super::grpc::{Call, Reply};
+use crate::server::budget::receive;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Node closes a connection after five idle seconds, and a call sent just then would be lost.
@@ -89,16 +90,8 @@ impl Upstream {
             || self.version == Version::Same && call.head.version == http::Version::HTTP_2;
         let (mut head, body) =
             self.clients[usize::from(is_two)].request(request).await?.into_parts();
-        let collected = Limited::new(body, MAX_REPLY_BYTES)
-            .collect()
-            .await
-            .map_err(anyhow::Error::from_boxed)?;
+        let (body, trailers) = receive(body, MAX_REPLY_BYTES).await?;
         strip_hop_headers(&mut head.headers);
-        Ok(Reply {
-            status: head.status,
-            headers: head.headers,
-            trailers: collected.trailers().cloned(),
-            body: collected.to_bytes(),
-        })
+        Ok(Reply { status: head.status, headers: head.headers, trailers, body })
     }
 }
