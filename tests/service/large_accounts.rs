@@ -93,8 +93,7 @@ async fn one_of_many_lists_settles_a_pair_once(site: Site) {
     }
 }
 
-/// `LARGE_ACCOUNT=1000000` runs it at full size. There the embedded store fails the last check,
-/// since its cache fills: see docs/performance.md.
+/// `LARGE_ACCOUNT=1000000` runs it at full size.
 async fn a_large_account_goes_at_once_and_its_rows_later(site: Site) {
     let records = std::env::var("LARGE_ACCOUNT").map_or(12_000, |records| records.parse().unwrap());
     let blocks =
@@ -134,5 +133,6 @@ async fn a_large_account_goes_at_once_and_its_rows_later(site: Site) {
             .count(),
         2
     );
-    assert!(after < before + 100);
+    // The bound of docs/performance.md: it grows with the account only until the fixed caches are full.
+    assert!(after < before + (40 + records / 2000).min(256));
 }
