@@ -25,6 +25,7 @@ mod insight;
 mod log;
 mod lookup;
 mod node;
+mod private;
 #[cfg(feature = "server")]
 mod server;
 mod sieve;

@@ -180,6 +180,10 @@ fn start(cli: Cli) -> Result<ExitCode> {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
+    // Files hold mutes, and stay private even when they are copied out of their folder.
+    let usual = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let _ = crate::server::listener::SOCKET_MODE.set(0o777 & !usual.as_raw_mode());
+
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(run(cli.command));
     // A read of standard input may still be blocked.

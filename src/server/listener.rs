@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    os::unix::fs::FileTypeExt,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
     path::PathBuf,
     str::FromStr,
     time::Duration,
@@ -14,6 +14,9 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
+
+/// For a Unix socket: what the operator's umask allows, which the command then narrows for its files.
+pub static SOCKET_MODE: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
 
 #[derive(Clone, Debug)]
 pub enum Address {
@@ -69,6 +72,9 @@ impl Listener {
         }
         let listener = UnixListener::bind(path)
             .with_context(|| format!("could not listen on {}", path.display()))?;
+        if let Some(&mode) = SOCKET_MODE.get() {
+            std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))?;
+        }
         Ok(Self::Unix(listener, path.clone()))
     }
 

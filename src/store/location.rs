@@ -1,6 +1,6 @@
 //! Which store to use, and opening it.
 
-use std::{os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 
@@ -36,8 +36,7 @@ impl Location {
 
     /// Private to its owner, since it holds mutes.
     pub fn create_data_dir(&self) -> Result<()> {
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
-        created.with_context(|| {
+        crate::private::folder(&self.data_dir).with_context(|| {
             format!("could not create {}; check --data-dir", self.data_dir.display())
         })
     }

@@ -184,3 +184,18 @@ async fn open_mode_is_for_local_programs_only() {
         assert_eq!(reply.status(), expected, "{header}: {value}");
     }
 }
+
+#[tokio::test]
+async fn what_holds_mutes_is_private_whoever_made_the_folder() {
+    use std::os::unix::fs::PermissionsExt;
+    let site = Site::embedded().await;
+    std::fs::set_permissions(site.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
+    assert!(site.import("kind,actor,subject\nmute,did:web:a,did:web:b\n", &[]).await.0);
+    let mut paths = vec![site.path().join("store")];
+    while let Some(path) = paths.pop() {
+        for path in [&*path, site.path()] {
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+        }
+        paths.extend(path.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()));
+    }
+}

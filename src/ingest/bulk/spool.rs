@@ -82,7 +82,7 @@ impl Spool {
         let purpose = format!("{} {index}/{of} {target}", plan.source);
         let name = xxhash_rust::xxh3::xxh3_64(purpose.as_bytes());
         let folder = plan.data_dir.join(FOLDER).join(format!("{name:016x}"));
-        fs::create_dir_all(&folder)
+        crate::private::folder(&folder)
             .with_context(|| format!("could not create {}", folder.display()))?;
         let lock = File::create(folder.join("lock"))?;
         lock.try_lock().ok().context("the same load is running already")?;

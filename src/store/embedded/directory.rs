@@ -48,6 +48,7 @@ pub fn open(data_dir: &Path) -> Result<Engine> {
         let was_cut_short = !store.exists() && replaced.exists() && unfinished.exists();
         if !was_cut_short {
             remove(&unfinished)?;
+            crate::private::folder(&unfinished).map_err(failed)?;
             // Held until the old store is out of the way, in case 0.1.0 is started meanwhile.
             let _old_lock = store.exists().then(|| lock(&store.join("lock"))).transpose()?;
             if upgrade::is_needed(&store) {
@@ -72,6 +73,7 @@ pub fn open(data_dir: &Path) -> Result<Engine> {
         crash_point("mid-setup");
     }
     let engine = Engine::open(&store)?;
+    crate::private::folder(&store).map_err(failed)?;
     let id = format!("{:016x}\n", engine.identity().id);
     if fs::read(&witness).ok().as_deref() != Some(id.as_bytes()) {
         fs::write(&witness, id).and_then(|()| File::open(data_dir)?.sync_all()).map_err(failed)?;
