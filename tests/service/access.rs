@@ -199,3 +199,16 @@ async fn what_holds_mutes_is_private_whoever_made_the_folder() {
         paths.extend(path.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()));
     }
 }
+
+#[tokio::test]
+async fn without_tokens_a_request_through_a_proxy_is_refused() {
+    let site = Site::embedded().await;
+    let instance = site.serve(&[]).await;
+    for name in ["Forwarded", "X-Forwarded-For", "Via", "X-Real-IP"] {
+        for path in ["/v1/mutes?actor=did:web:a", "/v1/admin/export"] {
+            let reply = instance.request(Method::GET, path).header(name, "x").send().await.unwrap();
+            assert_eq!(reply.status(), 403, "{name}");
+            assert!(reply.text().await.unwrap().contains("token"));
+        }
+    }
+}

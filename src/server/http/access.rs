@@ -10,6 +10,17 @@ use super::error::ApiError;
 use crate::server::listener::Address;
 
 const LEAST_TOKEN_BYTES: usize = 16;
+/// With one of these, a caller on loopback speaks for someone who may be anywhere.
+const PROXY_HEADERS: [&str; 8] = [
+    "forwarded",
+    "via",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+    "cf-connecting-ip",
+    "true-client-ip",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
@@ -139,6 +150,11 @@ impl Access {
 
     pub fn grants(&self, headers: &HeaderMap) -> Result<Grants, ApiError> {
         let Some(tokens) = &self.tokens else {
+            if PROXY_HEADERS.iter().any(|&name| headers.contains_key(name)) {
+                return Err(ApiError::forbidden(
+                    "this came through a proxy, so it needs a token; start the server with --tokens-file or BLOCKSIEVE_TOKENS",
+                ));
+            }
             return if self.is_on_a_port { require_local_caller(headers) } else { Ok(()) }
                 .map(|()| Grants(u8::MAX));
         };
