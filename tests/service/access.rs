@@ -212,3 +212,20 @@ async fn without_tokens_a_request_through_a_proxy_is_refused() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_writer_cannot_tell_whether_a_mute_existed() {
+    let site = Site::embedded().await;
+    let (instance, writer) = (guarded(&site).await, token("write"));
+    let mut positions = Vec::new();
+    for method in [Method::PUT, Method::PUT, Method::DELETE, Method::DELETE] {
+        let request = instance.request(method, "/v1/mutes?actor=did:web:a&subject=did:web:b");
+        let reply: Value = request.bearer_auth(&writer).send().await.unwrap().json().await.unwrap();
+        positions.push(reply["position"].as_u64().unwrap());
+    }
+    assert!(positions.is_sorted_by(|earlier, later| earlier + 1 == *later), "{positions:?}");
+    for path in ["/v1/status", "/metrics"] {
+        let reply = instance.request(Method::GET, path).bearer_auth(&writer).send().await.unwrap();
+        assert!(!reply.text().await.unwrap().contains("keys"), "{path}");
+    }
+}

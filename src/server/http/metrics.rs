@@ -38,7 +38,7 @@ impl Default for Latencies {
 /// In the OpenMetrics text format.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "application/openmetrics-text", body = String)),
     security(("token" = [])))]
-pub async fn metrics(Call { api, .. }: Call) -> Reply {
+pub async fn metrics(Call { api, grants, .. }: Call) -> Reply {
     let mut registry = Registry::with_prefix("blocksieve");
     let Latencies { by_route, unavailable } = &api.latencies;
     registry.register("request_duration_seconds", "Time to answer a request", by_route.clone());
@@ -47,7 +47,7 @@ pub async fn metrics(Call { api, .. }: Call) -> Reply {
         "Requests answered with 503, apart from /readyz",
         unavailable.clone(),
     );
-    let status = Status::of(&api);
+    let status = Status::of(&api, grants);
     register_instance(&mut registry, &status);
     register_sources(&mut registry, &status.sources);
 
@@ -102,22 +102,27 @@ fn register_instance(registry: &mut Registry, status: &Status) {
         .for_each(|&name| _ = caveats.get_or_create(&[("caveat", name.into())]).set(1.0));
     registry.register("caveat", "A reason why answers may be incomplete", caveats);
     let negatives = (lookups.pairs + lookups.false_positives).saturating_sub(lookups.store_pairs);
-    for (name, help, value) in [
+    let sizes = filter.iter().flat_map(|filter| {
+        [
+            ("filter_keys", "Keys in the gate's filters", filter.keys as f64),
+            ("filter_bytes", "Memory of the gate's filters", filter.bytes as f64),
+            ("sealed_keys", "Keys in the sealed filter", filter.sealed_keys as f64),
+            ("list_bytes", "Memory of subscriptions and list validity", filter.list_bytes as f64),
+        ]
+    });
+    let gauges = [
         ("ready", "Whether the gate is trusted", status.ready.into()),
         ("writer", "Whether this instance reads the streams", (status.role == "writer").into()),
         ("backfilled", "Whether a whole backfill has finished", coverage.backfilled.into()),
         ("log_position", "The last entry of the change log taken in", status.position as f64),
-        ("filter_keys", "Keys in the gate's filters", filter.keys as f64),
-        ("filter_bytes", "Memory of the gate's filters", filter.bytes as f64),
-        ("sealed_keys", "Keys in the sealed filter", filter.sealed_keys as f64),
-        ("list_bytes", "Memory of subscriptions and list validity", filter.list_bytes as f64),
         ("warm_up_progress_ratio", "How far warm-up has got", status.warm_up.progress),
         (
             "false_positive_ratio",
             "False positives among unrelated pairs since the start",
             lookups.false_positives as f64 / negatives.max(1) as f64,
         ),
-    ] {
+    ];
+    for (name, help, value) in gauges.into_iter().chain(sizes) {
         let gauge = Float::default();
         gauge.set(value);
         registry.register(name, help, gauge);

@@ -18,7 +18,7 @@ use super::{
     terms::{Terms, answer},
 };
 use crate::{
-    graph::{Did, EdgeKind, Event, Flags, Link, MuteScope, Subject},
+    graph::{Did, EdgeKind, Event, Flags, Link, MuteScope, Note, Subject},
     log::{Destination, Term},
     source::xrpc,
     store::Direction,
@@ -128,9 +128,11 @@ async fn set(api: &Api, head: &Parts, query: &Query<'_>, scope: Option<MuteScope
             None => None,
         },
     };
+    // The note always takes a position, which would otherwise tell whether the mute existed.
+    let note = Event::Note { name: "mute-writes".into(), note: Note::Mutes };
     let written = tokio::time::timeout(
         WRITE_DEADLINE,
-        write(api, vec![Event::Mute { actor, subject, scope }], term),
+        write(api, vec![Event::Mute { actor, subject, scope }, note], term),
     );
     written.await.map_err(|_| {
         ApiError::unavailable("the store is too slow; the write may or may not last")

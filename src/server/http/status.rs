@@ -7,7 +7,10 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Api, Call, Reply};
+use super::{
+    Api, Call, Reply,
+    access::{Grants, Scope},
+};
 use crate::{
     coverage::{Caveats, open_gaps, whole_backfill},
     gate::{FilterSize, WarmUp},
@@ -31,7 +34,9 @@ pub struct Status {
     /// What this instance heard and did not apply, by cause.
     pub dropped: BTreeMap<&'static str, u64>,
     pub sources: Vec<Source>,
-    pub filter: FilterSize,
+    /// Left out for a token that may write mutes and not read them, to which a count would tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<FilterSize>,
     pub rebuilds: u64,
     pub warm_up: WarmUp,
     pub lookups: Lookups,
@@ -102,7 +107,7 @@ pub struct Lookups {
 }
 
 impl Status {
-    pub fn of(api: &Api) -> Self {
+    pub fn of(api: &Api, grants: Grants) -> Self {
         // Progress is read first, so that the position and the caveats include what it claims.
         let Api { coverage, counters, .. } = api;
         let notes = coverage.mirror.notes();
@@ -143,7 +148,8 @@ impl Status {
             caveats: caveats.names().collect(),
             dropped: dropped(api),
             sources,
-            filter: coverage.gate.size(),
+            filter: (grants.allows(Scope::Mutes) || !grants.allows(Scope::Write))
+                .then(|| coverage.gate.size()),
             rebuilds: coverage.gate.rebuilds(),
             warm_up: coverage.gate.warm_up(),
             lookups: Lookups {
@@ -205,8 +211,8 @@ impl Source {
 /// Readiness, coverage, sources and counters.
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)),
     security(("token" = [])))]
-pub async fn status(Call { api, .. }: Call) -> Reply {
-    Ok(Json(Status::of(&api)).into_response())
+pub async fn status(Call { api, grants, .. }: Call) -> Reply {
+    Ok(Json(Status::of(&api, grants)).into_response())
 }
 
 /// The process is alive. If any of its tasks ends, so does the process.
