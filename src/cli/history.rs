@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     client::{Client, ServerArgs},
     query::{items, text},
-    table::{Columns, Format, print_rows},
+    table::{Columns, Format, inert, print_rows},
     values::duration,
 };
 use crate::{
@@ -165,7 +165,7 @@ async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
     client.tell_caveats(&reply);
     warn_of_missed(&reply);
     let wanted = match (args.table, args.format) {
-        (None, Format::Json) => return Ok(writeln!(stdout(), "{reply}")?),
+        (None, Format::Json) => return Ok(writeln!(stdout(), "{}", inert(reply))?),
         (None, Format::Csv) => {
             eprintln!("note: these are the buckets; see --table for the top subjects and actors");
             Some(Part::Buckets)

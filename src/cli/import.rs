@@ -12,7 +12,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::InspectReader;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::target::{BulkArgs, Target, TargetArgs, print_causes, progress_bar};
+use super::{
+    table::inert,
+    target::{BulkArgs, Target, TargetArgs, print_causes, progress_bar},
+};
 use crate::{
     graph::Did,
     ingest::{
@@ -183,7 +186,7 @@ async fn read_all(
         bar.suspend(|| {
             print_causes(&format!("{}: ", input.path.display()), &tally);
             if let Err(error) = outcome {
-                eprintln!("{}: {error:#}", input.path.display());
+                eprintln!("{}", inert(format_args!("{}: {error:#}", input.path.display())));
                 failed_files += 1;
             }
         });

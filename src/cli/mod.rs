@@ -153,7 +153,7 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", table::inert(format_args!("{error:#}")));
             ExitCode::FAILURE
         }
     }

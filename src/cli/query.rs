@@ -10,7 +10,7 @@ use indicatif::{HumanBytes, HumanCount};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::client::ServerArgs;
+use super::{client::ServerArgs, table::inert};
 use crate::{coverage::Caveats, graph::Flags};
 
 const MATCHED: u8 = 3;
@@ -75,7 +75,7 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
             let reply = client.json(request).await?;
             client.tell_caveats(&reply);
             let line = verdict(other, flags(&reply["flags"]), reply["includesMutes"] == true);
-            out += &if args.json { format!("{reply}\n") } else { line + &paths_in_words(&reply) };
+            out += &if args.json { inert(&reply) + "\n" } else { line + &paths_in_words(&reply) };
         }
     } else {
         let include =
@@ -88,7 +88,7 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
         });
         let lines = lines.collect();
         client.tell_caveats(&reply);
-        out = if args.json { format!("{reply}\n") } else { lines };
+        out = if args.json { inert(&reply) + "\n" } else { lines };
     }
     stdout().write_all(out.as_bytes())?;
     Ok(if has_matched && args.exit_code { MATCHED.into() } else { ExitCode::SUCCESS })
@@ -125,7 +125,9 @@ pub async fn status(args: StatusArgs) -> Result<()> {
     let status = args.server.client()?.status().await?;
     let out = &mut stdout();
     if args.json {
-        return Ok(writeln!(out, "{status:#}")?);
+        return Ok(format!("{status:#}")
+            .lines()
+            .try_for_each(|line| writeln!(out, "{}", inert(line)))?);
     }
     let count = |value: &Value| HumanCount(value.as_u64().unwrap_or(0));
     let number = |value: &Value| value.as_f64().unwrap_or(0.0);

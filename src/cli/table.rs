@@ -30,7 +30,7 @@ pub fn print_rows(
         rows.iter().map(|row| columns.iter().map(|(name, _)| cell(&row[name], format)).collect()),
     );
     match format {
-        Format::Json => rows.iter().try_for_each(|row| writeln!(out, "{row}"))?,
+        Format::Json => rows.iter().try_for_each(|row| writeln!(out, "{}", inert(row)))?,
         Format::Csv => {
             let mut out = csv::Writer::from_writer(out);
             lines.into_iter().try_for_each(|cells| out.write_record(cells))?;
@@ -50,15 +50,25 @@ pub fn print_rows(
     Ok(())
 }
 
+/// Whether it would move a terminal's cursor, or turn the rest of the line around.
+fn is_active(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line, with such letters written as JSON would escape them. A line of JSON keeps its meaning.
+pub fn inert(text: impl ToString) -> String {
+    let escaped = |letter| {
+        if is_active(letter) { format!("\\u{:04x}", letter as u32) } else { letter.into() }
+    };
+    text.to_string().chars().map(escaped).collect()
+}
+
 fn cell(value: &Value, format: Format) -> String {
     let text = match value {
         Value::String(text) => text,
         Value::Null => return String::new(),
         other => return other.to_string(),
-    };
-    // These would move a terminal's cursor, or turn the rest of the line around.
-    let is_active = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     let text = text.replace(is_active, " ");
     let is_formula = format == Format::Csv && text.trim_start().starts_with(['=', '+', '-', '@']);

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use url::Url;
 
-use super::{client::Client, store::StoreArgs, values::http_url};
+use super::{client::Client, store::StoreArgs, table::inert, values::http_url};
 use crate::{
     chaos::blocking,
     gate::{GateOptions, SnapshotFile, View},
@@ -158,11 +158,11 @@ pub fn progress_bar() -> Result<ProgressBar> {
 }
 
 pub fn print_causes(prefix: &str, tally: &Tally) {
-    tally.causes.iter().for_each(|cause| eprintln!("{prefix}{cause}"));
+    tally.causes.iter().for_each(|cause| eprintln!("{prefix}{}", inert(cause)));
     if let more @ 1.. = tally.refused - tally.causes.len() as u64 {
         eprintln!("{prefix}and {} more", HumanCount(more));
     }
-    tally.warnings.iter().for_each(|warning| eprintln!("warning: {prefix}{warning}"));
+    tally.warnings.iter().for_each(|warning| eprintln!("warning: {prefix}{}", inert(warning)));
     if let more @ 1.. = tally.doubtful - tally.warnings.len() as u64 {
         eprintln!("warning: {prefix}and {} more", HumanCount(more));
     }

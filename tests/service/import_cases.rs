@@ -111,3 +111,26 @@ async fn an_appviews_tables_load_with_the_keys_of_their_uris() {
     assert!(succeeded, "{output}");
     assert_eq!(instance.flags(A, B).await, "blockingByList");
 }
+
+#[tokio::test]
+async fn control_and_direction_characters_are_never_printed_raw() {
+    let (site, nasty) = (Site::embedded().await, "x\u{1b}[2J\u{9b}\u{202e}\u{2067}y");
+    let is_inert = |output: &str| {
+        output.contains("[2J") && !output.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\u{2067}'])
+    };
+    let export = [json!({"blocksieveExport": 2}), json!({nasty: {}}), json!({"endOfExport": 1})];
+    let (succeeded, output) =
+        site.import(export.map(|line| format!("{line}\n")).concat(), &[]).await;
+    assert!(!succeeded && is_inert(&output), "{output:?}");
+
+    let named =
+        put("o", "list", "l", 1, json!({"name": nasty, "purpose": "app.bsky.graph.defs#modlist"}));
+    assert!(site.import(as_lines([named]), &[]).await.0);
+    let (instance, mut lists) = (site.serve(&[]).await, blocksieve());
+    lists.args(["lists", "--owner", "did:web:o", "--format", "json", "--server", &instance.url]);
+    let output = run(lists).await.1;
+    assert!(is_inert(&output), "{output:?}");
+    let row: Value =
+        serde_json::from_str(output.lines().find(|line| line.starts_with('{')).unwrap()).unwrap();
+    assert_eq!(row["name"], nasty);
+}
