@@ -122,6 +122,13 @@ pub struct Load {
     pub notes: Notes,
 }
 
+impl Shard {
+    /// A loader that has been silent for a minute is taken to have stopped.
+    pub fn is_silent(&self, now: Micros) -> bool {
+        now >= self.heard.plus(Duration::from_secs(60))
+    }
+}
+
 impl Load {
     /// The load that is under way, if any is.
     pub fn fence(notes: &Notes) -> Option<&Self> {

@@ -11,7 +11,7 @@ use tokio_util::sync::DropGuard;
 use crate::{
     coverage::whole_backfill,
     gate::{Gate, GateOptions},
-    graph::Notes,
+    graph::{Load, Notes, Stage},
     ingest::{
         Ingest, LocalSink, Tally,
         backfill::archive::{backfill_in_bulk, plan},
@@ -57,13 +57,29 @@ impl Backfill {
 
     /// Fences an empty store if the load is ours to do now, so that not one lookup is answered from it.
     pub async fn begin_if_due(&self) -> Result<Option<Loader>> {
-        if !self.is_needed() || !self.is_writer() {
+        let (service, data_dir) = (&self.archive.service, &self.options.data_dir);
+        let (log, notes) = (&self.ingest.recovery.log, self.mirror.notes());
+        let is_ours = |load: &Load| {
+            Loader::has_part_in(load, log.store(), &plan(service, 0, data_dir.clone()))
+        };
+        // Only the loader that has begun to write can finish, whoever holds the lease by now. One that
+        // falls silent before that is replaced by the writer.
+        let is_due = match Load::fence(&notes) {
+            Some(load) if is_ours(load) => true,
+            Some(load) => {
+                self.is_writer()
+                    && (log.store().lease_term().is_none()
+                        || load.shards.iter().all(|shard| {
+                            shard.stage == Stage::Reading && shard.is_silent(log.store().now())
+                        }))
+            }
+            None => self.is_writer(),
+        };
+        if !self.is_needed() || !is_due {
             return Ok(None);
         }
-        let (service, data_dir) = (&self.archive.service, self.options.data_dir.clone());
         let length = archive::length(service).await? * u64::from(self.archive.checks_disk);
-        let plan = plan(service, length, data_dir);
-        let log = &self.ingest.recovery.log;
+        let plan = plan(service, length, data_dir.clone());
         match Loader::filling(&self.ingest, &plan).await? {
             Some(loader) => Ok(Some(loader)),
             // It may have waited for another instance's load.

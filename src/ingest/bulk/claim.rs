@@ -19,8 +19,6 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A loader that has been silent for this long is taken to have stopped.
-const SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Claim {
     fence: Fence,
@@ -55,7 +53,7 @@ impl Claim {
                 store.lease_term().is_some()
                     && shard.stage != Stage::Done
                     && shard.loader != loader
-                    && store.now() < shard.heard.plus(SILENCE)
+                    && !shard.is_silent(store.now())
             };
             let wait = || {
                 *must_wait.lock().expect("never held across a panic") = true;

@@ -18,8 +18,10 @@ use spool::Spool;
 use super::Ingest;
 use crate::{
     gate::{GateOptions, View},
+    graph::Load,
     log::Fence,
     source::Sink,
+    store::LogStore,
 };
 
 /// What a record takes while it waits to be sorted.
@@ -75,14 +77,24 @@ pub struct Loader {
     claim: Option<Claim>,
 }
 
+/// Tells the loads that fill this store from any others in the data directory.
+fn name_of(store: &dyn LogStore) -> String {
+    format!("{:x}", store.identity().id)
+}
+
 impl Loader {
+    /// Whether this data directory holds a share of the load that has fenced the store.
+    pub fn has_part_in(load: &Load, store: &dyn LogStore, plan: &Plan) -> bool {
+        Spool::earlier_id(plan, &name_of(store))
+            .is_some_and(|id| load.shards.iter().any(|shard| shard.loader == id))
+    }
     /// Fences the store, or resumes behind its fence. `None` if the store is in use.
     pub async fn filling(ingest: &Ingest, plan: &Plan) -> Result<Option<Self>> {
         let fence = Fence(ingest.recovery.clone());
         if !claim::may_be_had(&fence).await? {
             return Ok(None);
         }
-        let spool = Spool::open(plan, &format!("{:x}", fence.store().identity().id))?;
+        let spool = Spool::open(plan, &name_of(&**fence.store()))?;
         check_disk(plan, &spool, fence.store().batch_sizes().local_record_bytes)?;
         let Some(claim) = Claim::take(fence, plan, spool.id(), ingest.drops.clone()).await? else {
             return Ok(None);

@@ -75,33 +75,45 @@ pub struct Spool {
     _lock: Arc<File>,
 }
 
+/// What a load is for, and the folder that this names.
+fn place(plan: &Plan, target: &str) -> (String, PathBuf) {
+    let Share { index, of } = plan.share;
+    let purpose = format!("{} {index}/{of} {target}", plan.source);
+    let name = xxhash_rust::xxh3::xxh3_64(purpose.as_bytes());
+    (purpose, plan.data_dir.join(FOLDER).join(format!("{name:016x}")))
+}
+
+fn checkpoint_in(folder: &std::path::Path) -> Result<Checkpoint> {
+    FORMAT.load(&folder.join(CHECKPOINT), |input, _| input.value())
+}
+
 impl Spool {
+    /// The name that an earlier run of this load went by.
+    pub fn earlier_id(plan: &Plan, target: &str) -> Option<u64> {
+        checkpoint_in(&place(plan, target).1).ok().map(|checkpoint| checkpoint.id)
+    }
     /// Takes up the checkpoint of an earlier run, if that had the same plan and target.
     pub fn open(plan: &Plan, target: &str) -> Result<Self> {
-        let Share { index, of } = plan.share;
-        let purpose = format!("{} {index}/{of} {target}", plan.source);
-        let name = xxhash_rust::xxh3::xxh3_64(purpose.as_bytes());
-        let folder = plan.data_dir.join(FOLDER).join(format!("{name:016x}"));
+        let (purpose, folder) = place(plan, target);
         crate::private::folder(&folder)
             .with_context(|| format!("could not create {}", folder.display()))?;
         let lock = File::create(folder.join("lock"))?;
         lock.try_lock().ok().context("the same load is running already")?;
 
-        let mut checkpoint: Checkpoint =
-            match FORMAT.load(&folder.join(CHECKPOINT), |input, _| input.value()) {
-                Ok(checkpoint) => checkpoint,
-                Err(error) if error.is::<OtherVersion>() => {
-                    return Err(
-                        error.context("another release began this load; finish it with that one")
-                    );
-                }
-                Err(_) => Checkpoint {
-                    purpose,
-                    id: fastrand::u64(1..),
-                    notes: "{}".into(),
-                    ..Checkpoint::default()
-                },
-            };
+        let mut checkpoint: Checkpoint = match checkpoint_in(&folder) {
+            Ok(checkpoint) => checkpoint,
+            Err(error) if error.is::<OtherVersion>() => {
+                return Err(
+                    error.context("another release began this load; finish it with that one")
+                );
+            }
+            Err(_) => Checkpoint {
+                purpose,
+                id: fastrand::u64(1..),
+                notes: "{}".into(),
+                ..Checkpoint::default()
+            },
+        };
         if checkpoint.heard > 0 || checkpoint.stored > 0 {
             tracing::info!("resuming the bulk load, with {} events stored", checkpoint.stored);
         }
