@@ -15,7 +15,7 @@ use std::{
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::failure::{damaged, failed};
+use super::failure::{damaged, failed, unread};
 use crate::store::{Position, Result};
 
 const SEGMENT_BYTES: u64 = 8 << 20;
@@ -72,8 +72,7 @@ impl Journal {
                 open: Mutex::default(),
             })
         };
-        let journal =
-            open().map_err(|error| damaged(format_args!("its log cannot be opened: {error}")))?;
+        let journal = open().map_err(|error| unread("its log cannot be opened", &error))?;
         // An entry that a killed process left unsynced is about to be built upon.
         if let Some(last) = journal.last_segment() {
             File::open(journal.path(last)).and_then(|file| file.sync_data()).map_err(failed)?;
@@ -161,7 +160,7 @@ impl Journal {
         match self.read_frames(from, limit) {
             Ok(bytes) => frames(&bytes).map(decode).collect(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) => Err(damaged(format_args!("its log cannot be read: {error}"))),
+            Err(error) => Err(unread("its log cannot be read", &error)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    failure::{damaged, failed},
+    failure::{failed, unread},
     trees::Flushes,
 };
 use crate::{
@@ -34,7 +34,7 @@ impl Manifest {
                 Some(OtherVersion { found, known }) if found > known => StoreError::Unusable(format!(
                     "the data directory has format {found} and this release reads {known}; upgrade blocksieve"
                 )),
-                _ => damaged(format_args!("its manifest cannot be read: {error}")),
+                _ => unread("its manifest cannot be read", &error.downcast().unwrap_or_else(std::io::Error::other)),
             }
         })
     }

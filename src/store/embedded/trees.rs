@@ -19,7 +19,7 @@ use lsm_tree::{
 };
 
 use super::{
-    failure::{damaged, failed},
+    failure::{damaged, failed, unread},
     keys::{RESERVED, Tree, Write},
 };
 use crate::store::{Result, StoreError};
@@ -49,20 +49,25 @@ pub struct Trees {
 }
 
 fn unreadable(error: lsm_tree::Error) -> StoreError {
-    damaged(format_args!("a table cannot be read: {error}"))
+    match error {
+        lsm_tree::Error::Io(error) => unread("a table cannot be read", &error),
+        error => damaged(format_args!("a table cannot be read: {error}")),
+    }
 }
 
 /// The engine takes a tree with no `current` file for a new one, believes the list of files that
 /// `current` names without checking it, and deletes every file that is not on that list.
 pub fn check_file_list(tree: &Path) -> Result<()> {
-    let is_sound = || {
-        let current = fs::read(tree.join("current")).ok()?;
-        let (number, rest) = current.split_first_chunk()?;
-        let list = fs::read(tree.join(format!("v{}", u64::from_le_bytes(*number)))).ok()?;
-        rest.starts_with(&xxhash_rust::xxh3::xxh3_128(&list).to_le_bytes()).then_some(())
+    let check = || {
+        let current = fs::read(tree.join("current"))?;
+        let (number, rest) =
+            current.split_first_chunk().ok_or(std::io::ErrorKind::UnexpectedEof)?;
+        let list = fs::read(tree.join(format!("v{}", u64::from_le_bytes(*number))))?;
+        let is_sound = rest.starts_with(&xxhash_rust::xxh3::xxh3_128(&list).to_le_bytes());
+        is_sound.then_some(()).ok_or(std::io::Error::from(std::io::ErrorKind::InvalidData))
     };
-    is_sound().ok_or_else(|| {
-        damaged(format_args!("the list of files in {} is missing or altered", tree.display()))
+    check().map_err(|error| {
+        unread(format_args!("the list of files in {} cannot be read", tree.display()), &error)
     })
 }
 
@@ -92,9 +97,14 @@ impl Trees {
             if matches!(tree, Tree::Edges | Tree::ListLinks) {
                 config = config.data_block_compression_policy(CompressionPolicy::disabled());
             }
-            let opened = config.open().map_err(|error| match flushes {
-                Some(_) => damaged(format_args!("the table {name} cannot be opened: {error}")),
-                None => failed(error),
+            let opened = config.open().map_err(|error| match (flushes, error) {
+                (Some(_), lsm_tree::Error::Io(error)) => {
+                    unread(format_args!("the table {name} cannot be opened"), &error)
+                }
+                (Some(_), error) => {
+                    damaged(format_args!("the table {name} cannot be opened: {error}"))
+                }
+                (None, error) => failed(error),
             })?;
             clock.fetch_max(opened.get_highest_seqno().map_or(0, |highest| highest + 1));
             trees.push(opened);
