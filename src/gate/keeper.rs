@@ -151,7 +151,7 @@ impl Keeper {
                 }
                 Command::Distrust => {
                     self.gate.report().needs_scan = true;
-                    self.start_over(self.generations.mark, "an audit found an edge missing");
+                    self.start_over(self.generations.mark, Some("an audit found an edge missing"));
                 }
             }
         }
@@ -187,7 +187,7 @@ impl Keeper {
         if let Replayed::Lost(reason) = log.replay(&mut mark, &head, take_in).await? {
             // After a restore, the cursors that we hold claim more than the store has.
             self.amend_notes(|notes| notes.retain(|_, note| note.is_internal()));
-            self.start_over(head.mark, reason);
+            self.start_over(head.mark, Some(reason));
             (self.lacks_notes, self.early_notes) = (true, None);
         }
         if self.gate.view.load().is_none() && self.generations.current.is_some() {
@@ -213,7 +213,7 @@ impl Keeper {
         self.take_in_notes(entry, Note::is_internal);
         self.gate.memory.forget(self.generations.hasher, entry);
         match entry.ends_a_load() {
-            true => self.start_over(entry.mark, "the store was loaded in bulk"),
+            true => self.start_over(entry.mark, None),
             false => self.generations.insert(entry),
         }
         // A loaded snapshot stays out of sight until it has caught up.
@@ -265,17 +265,20 @@ impl Keeper {
         }
     }
 
-    /// Forgets everything, including any scan under way, and follows the log from `mark`.
-    fn start_over(&mut self, mark: Mark, reason: &'static str) {
-        tracing::warn!(
-            "the gate is in doubt, so lookups read the store until it is rebuilt: {reason}"
-        );
+    /// Forgets everything, including any scan under way, and follows the log from `mark`. With no
+    /// `doubt`, that is the ordinary end of a load.
+    fn start_over(&mut self, mark: Mark, doubt: Option<&'static str>) {
+        if let Some(reason) = doubt {
+            tracing::warn!(
+                "the gate is in doubt, so lookups read the store until it is rebuilt: {reason}"
+            );
+        }
         self.generations = Generations::new(self.generations.hasher, mark, None);
         self.expose();
         self.gate.memory.clear();
         self.mirror.position.send_replace(mark.position);
         self.ticket = None;
-        let _ = self.saver.send(Request::SetAside(reason));
+        let _ = self.saver.send(Request::SetAside(doubt));
         let mut report = self.gate.report();
         (report.awaits_snapshot, report.generations) = (false, report.generations + 1);
         if report.warmed_up.take().is_some() {

@@ -15,8 +15,8 @@ const INTERVAL: Duration = Duration::from_secs(600);
 
 pub enum Request {
     Save(Vec<Waiter>),
-    /// With the reason why the file must not be loaded again.
-    SetAside(&'static str),
+    /// The file must not be loaded again. Unless it is in doubt for some reason, it is just out of date.
+    SetAside(Option<&'static str>),
 }
 
 pub struct Saver {
@@ -42,7 +42,7 @@ impl Saver {
                 }
                 Some(Request::SetAside(reason)) => {
                     self.saved = None;
-                    self.file.set_aside(reason);
+                    reason.map_or_else(|| self.file.remove(), |reason| self.file.set_aside(reason));
                 }
                 None if self.requests.is_closed() => break,
                 None => self.save_if_changed().await,

@@ -76,6 +76,10 @@ impl SnapshotFile {
         self.load_from(&self.path()).map_err(|error| self.set_aside(&error.to_string())).ok()
     }
 
+    pub fn remove(&self) {
+        let _ = fs::remove_file(self.path());
+    }
+
     /// Keeps the file, if there is one, for inspection under a name that is never loaded.
     pub fn set_aside(&self, reason: &str) {
         let aside = self.path().with_extension("snapshot.rejected");

@@ -146,6 +146,8 @@ async fn loaders_share_a_load_on_cql() {
 }
 
 async fn one_command_loads_an_archive_and_follows_its_stream(site: Site) {
+    // An earlier start has left a snapshot of the empty store.
+    site.serve(&[]).await.stop().await;
     let mut simulate = blocksieve();
     simulate.args(["simulate", "--edges", "6000", "--listen", "127.0.0.1:0"]);
     let network = Process::spawn(simulate);
@@ -171,6 +173,10 @@ async fn one_command_loads_an_archive_and_follows_its_stream(site: Site) {
         "{status}"
     );
     verify(&instance, "6000").await;
+    assert!(
+        !instance.process.log().contains("set aside")
+            && !site.path().join("gate.snapshot.rejected").exists()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
