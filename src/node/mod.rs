@@ -98,6 +98,9 @@ impl Node {
             recovery_task.settle(FIRST_MENDING).await
         });
         let ((gate, gate_tasks), ()) = (opened?, checked?);
+        if let Ok(notes) = recovery.log.notes().await {
+            crate::ingest::bulk::tidy(&options.gate.data_dir, &*store, &notes);
+        }
         let (ingest, writer) = Ingest::new(recovery.clone(), Some(gate.clone()));
         let bar = ProgressBar::hidden().with_message("starting");
         let own_load = archive.is_some().then(|| bar.clone());

@@ -314,3 +314,17 @@ async fn a_resumed_load_begins_again_if_its_input_has_changed_anywhere() {
         );
     }
 }
+
+#[cfg(feature = "chaos")]
+#[tokio::test(flavor = "multi_thread")]
+async fn an_abandoned_loads_folder_is_removed() {
+    let site = Site::embedded().await;
+    let file = site.path().join("abandoned");
+    std::fs::write(&file, varied_input()).unwrap();
+    let mut import = site.command("import", &[BULK[0], BULK[1], file.to_str().unwrap()]);
+    import.env("BLOCKSIEVE_CRASH_AT", "mid-spool:1");
+    assert_eq!(Process::spawn(import).wait().await.code(), None);
+    assert!(site.path().join("load").exists());
+    assert!(site.import(as_lines([block("a", "b", "r", 1)]), &BULK).await.0);
+    assert!(!site.path().join("load").exists());
+}

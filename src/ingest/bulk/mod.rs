@@ -26,6 +26,7 @@ use crate::{
 
 /// What a record takes while it waits to be sorted.
 const SPOOLED_RECORD_BYTES: u64 = 60;
+const COMPARED: &str = "compared with";
 const MOST_SHARDS: usize = 256;
 
 /// The accounts that one of several loaders takes: `2/4`.
@@ -82,6 +83,11 @@ fn name_of(store: &dyn LogStore) -> String {
     format!("{:x}", store.identity().id)
 }
 
+/// Frees the disk that abandoned loads have taken.
+pub fn tidy(data_dir: &std::path::Path, store: &dyn LogStore, notes: &crate::graph::Notes) {
+    spool::remove_abandoned(data_dir, &name_of(store), Load::fence(notes));
+}
+
 impl Loader {
     /// Whether this data directory holds a share of the load that has fenced the store.
     pub fn has_part_in(load: &Load, store: &dyn LogStore, plan: &Plan) -> bool {
@@ -99,14 +105,16 @@ impl Loader {
         let Some(claim) = Claim::take(fence, plan, spool.id(), ingest.drops.clone()).await? else {
             return Ok(None);
         };
-        spool.overlay(ingest.recovery.log.notes().await?)?;
+        let notes = ingest.recovery.log.notes().await?;
+        tidy(&plan.data_dir, &**claim.store(), &notes);
+        spool.overlay(notes)?;
         Ok(Some(Self { spool, claim: Some(claim) }))
     }
 
     /// For a store in use. `target` tells it from any other.
     pub async fn comparing(sink: &dyn Sink, target: &str, plan: &Plan) -> Result<Self> {
         ensure!(plan.share == Share::ALL, "--shard is for an empty store, and this one is in use");
-        let spool = Spool::open(plan, &format!("compared with {target}"))?;
+        let spool = Spool::open(plan, &format!("{COMPARED} {target}"))?;
         check_disk(plan, &spool, 0)?;
         spool.overlay(sink.notes().await?)?;
         Ok(Self { spool, claim: None })

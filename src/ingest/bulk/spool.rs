@@ -87,6 +87,45 @@ fn checkpoint_in(folder: &std::path::Path) -> Result<Checkpoint> {
     FORMAT.load(&folder.join(CHECKPOINT), |input, _| input.value())
 }
 
+/// Removes the folders of loads that will never go on: those that would fill this store and have no
+/// place behind its fence, and comparisons that nobody has touched for a week.
+pub fn remove_abandoned(
+    data_dir: &std::path::Path,
+    target: &str,
+    fence: Option<&crate::graph::Load>,
+) {
+    const WEEK: Duration = Duration::from_secs(7 * 86_400);
+    for folder in fs::read_dir(data_dir.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+    {
+        let Ok(lock) = File::open(folder.join("lock")) else { continue };
+        let (Ok(()), Ok(Checkpoint { purpose, id, .. })) =
+            (lock.try_lock(), checkpoint_in(&folder))
+        else {
+            continue;
+        };
+        let age = folder
+            .metadata()
+            .and_then(|folder| folder.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        let is_abandoned = match purpose.contains(super::COMPARED) {
+            true => age > Some(WEEK),
+            false => {
+                purpose.ends_with(&format!(" {target}"))
+                    && !fence.is_some_and(|load| load.shards.iter().any(|shard| shard.loader == id))
+            }
+        };
+        if is_abandoned && fs::remove_dir_all(&folder).is_ok() {
+            tracing::info!("removed {}, which an abandoned load had left", folder.display());
+        }
+    }
+    let _ = fs::remove_dir(data_dir.join(FOLDER));
+}
+
 impl Spool {
     /// The name that an earlier run of this load went by.
     pub fn earlier_id(plan: &Plan, target: &str) -> Option<u64> {
