@@ -123,6 +123,25 @@ fn command() -> clap::Command {
         .mut_subcommands(|command| command.mut_args(with_variable))
 }
 
+/// A mistyped variable would otherwise leave its setting at the default without a word.
+fn mention_unknown_variables() {
+    let command = command();
+    let flags = command.get_subcommands().chain([&command]).flat_map(clap::Command::get_arguments);
+    let known = Vec::from_iter(flags.filter_map(clap::Arg::get_env));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| !known.contains(&&**name)) {
+        let name = name.to_string_lossy();
+        // Kubernetes sets these for a service that is called blocksieve.
+        let is_of_a_service =
+            name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
+        if name.starts_with("BLOCKSIEVE_") && !is_of_a_service {
+            tracing::warn!(
+                "{} is set, but no command knows it; see --help for the flags",
+                table::inert(name)
+            );
+        }
+    }
+}
+
 /// A variable that was set for `check` must not divert an import from the store named beside it.
 fn refuse_a_hidden_server(flags: &clap::ArgMatches) {
     let source = |name: &str| flags.ids().any(|id| id == name).then(|| flags.value_source(name))?;
@@ -174,6 +193,7 @@ fn start(cli: Cli) -> Result<ExitCode> {
         .with(EnvFilter::try_new(&cli.log)?)
         .with(discreet)
         .init();
+    mention_unknown_variables();
     // Named, so that the first TLS connection cannot find two providers or none.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // Connections, the embedded store's files and a load's runs easily outnumber the usual soft limit.

@@ -117,3 +117,18 @@ async fn start_up_errors_name_the_cause_and_the_remedy() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_variable_that_no_command_knows_is_mentioned_without_its_value() {
+    let mut command = blocksieve();
+    command
+        .args(["completions", "bash"])
+        .env("BLOCKSIEVE_TOKNES", "hunter2")
+        .env("BLOCKSIEVE_MAX_LAG", "1m");
+    let output = run(command).await.1;
+    assert!(
+        output.contains("BLOCKSIEVE_TOKNES is set")
+            && !output.contains("MAX_LAG is set")
+            && !output.contains("hunter2")
+    );
+}
