@@ -74,3 +74,18 @@ async fn a_feed_item_is_hidden_for_each_part_that_the_appview_weighs(site: Site)
     let mutes = json!([{"subject": did("reposter"), "onlyReposts": true}]);
     assert_eq!(rest, json!({"mutes": mutes, "caveats": ["noBackfill"]}));
 }
+
+#[tokio::test]
+async fn only_a_quoted_post_makes_a_quote_post() {
+    let site = Site::embedded().await;
+    let instance = site.serve(&[]).await;
+    instance
+        .ok(Method::PUT, "/v1/mutes?actor=did:web:v&subject=did:web:a&onlyQuoteposts=true", None)
+        .await;
+    let items = ["feed.generator", "graph.list", "feed.post", "graph.starterpack"]
+        .map(|kind| json!({"post": "at://did:web:a/app.bsky.feed.post/1", "quote": format!("at://did:web:q/app.bsky.{kind}/1")}));
+    let page =
+        json!({"viewer": did("v"), "items": items, "include": ["blocks", "mutes", "scopedMutes"]});
+    let reply = instance.ok(Method::POST, "/v1/feed", Some(page)).await;
+    assert_eq!(reply["hidden"], json!([{"index": 2, "reasons": ["quotepostsMuted"]}]));
+}

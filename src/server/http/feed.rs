@@ -83,7 +83,11 @@ pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
     let (mut pairs, mut roles, mut reasons) =
         (Vec::with_capacity(2 * items.len()), Vec::with_capacity(2 * items.len()), Vec::new());
     for (index, Item { post, repost, parent, grandparent, quote }) in items.iter().enumerate() {
-        let author = if quote.is_some() { QUOTING_AUTHOR } else { AUTHOR };
+        // A feed, a list or a starter pack can be embedded too, which makes no quote post.
+        let is_post = |uri: &Text| {
+            uri.split('/').nth(3).is_none_or(|collection| collection == "app.bsky.feed.post")
+        };
+        let author = if quote.as_ref().is_some_and(is_post) { QUOTING_AUTHOR } else { AUTHOR };
         for (uri, rule) in [
             (Some(post), author),
             (repost.as_ref(), REPOSTER),
