@@ -36,10 +36,10 @@ const PIPE_SAMPLE_BYTES: u64 = 80 << 20;
   zstd -dc capture.jsonl.zst | blocksieve import --server http://127.0.0.1:2490 -")]
 pub struct ImportArgs {
     /// Files to load; - is standard input. They may be CSV with the columns kind,actor,subject; an AppView's
-    /// table as CSV; Jetstream events; replies of listRecords or getMutes; a CAR; or an export
+    /// table as CSV; Jetstream events; replies of listRecords, getMutes, getList or getListMutes; a CAR; or an export
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The account whose getMutes replies are among the files
+    /// The account whose getMutes or getListMutes replies are among the files
     #[arg(long, value_name = "DID")]
     mutes_of: Option<Did>,
     #[command(flatten)]

@@ -134,3 +134,25 @@ async fn control_and_direction_characters_are_never_printed_raw() {
         serde_json::from_str(output.lines().find(|line| line.starts_with('{')).unwrap()).unwrap();
     assert_eq!(row["name"], nasty);
 }
+
+#[tokio::test]
+async fn saved_replies_about_lists_load() {
+    let replies = ["getList", "getListMutes"]
+        .map(|name| case(&format!("saved-list-replies/{name}.json")).trim().to_owned())
+        .join("\n");
+    let (succeeded, output, instance, _site) = imported(&replies, &["--mutes-of", A]).await;
+    assert!(succeeded, "{output}");
+    assert_eq!(instance.flags(A, B).await, "mutedByList");
+    let (succeeded, output, ..) = imported(&replies, &[]).await;
+    assert!(!succeeded && output.contains("--mutes-of"), "{output}");
+}
+
+#[tokio::test]
+async fn a_repository_of_version_2_loads() {
+    let site = Site::embedded().await;
+    let (succeeded, output) = site
+        .import(std::fs::read(fixture_path("cases/version-2-repository/repo.car")).unwrap(), &[])
+        .await;
+    assert!(succeeded, "{output}");
+    assert_eq!(site.serve(&[]).await.flags(A, B).await, "blocking");
+}

@@ -1,8 +1,8 @@
-//! Saved replies of a PDS or an AppView: `listRecords`, `getRecord` and `getMutes`. Any other JSON is
-//! refused with what it seems to be.
+//! Saved replies of a PDS or an AppView: `listRecords`, `getRecord`, `getMutes`, `getList`,
+//! `getLists`, `getListMutes` and `getListBlocks`. Any other JSON is refused with what it seems to be.
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::{Value, value::to_raw_value};
+use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
     graph::{Did, Event, Micros, MuteScope, Rev, Subject, split_record_uri},
@@ -15,6 +15,8 @@ pub fn rows(reply: &Value, mutes_of: Option<&Did>) -> Vec<Result<Option<Event>>>
     let seems = match (&reply["records"], &reply["mutes"], mutes_of) {
         (Value::Array(records), ..) => return records.iter().map(record).collect(),
         _ if has("uri") && has("value") => return vec![record(reply)],
+        _ if reply["list"].is_object() && reply["items"].is_array() => return list(&reply["list"], &reply["items"], mutes_of),
+        _ if let Some(lists) = reply["lists"].as_array() => return lists.iter().flat_map(|view| list(view, &Value::Null, mutes_of)).collect(),
         (_, Value::Array(mutes), Some(actor)) => return mutes.iter().map(|profile| mute(actor, profile)).collect(),
         (_, Value::Array(_), None) => "a reply of getMutes, which does not say whose they are; give --mutes-of DID".into(),
         _ if has("records") || has("mutes") => "a reply whose `records` or `mutes` is not an array".into(),
@@ -52,6 +54,34 @@ fn record(listed: &Value) -> Result<Option<Event>> {
         seen: Micros::now(),
     }
     .event()
+}
+
+/// An AppView's view of a list: its record, its items, and what the viewer does with it.
+fn list(view: &Value, items: &Value, mutes_of: Option<&Did>) -> Vec<Result<Option<Event>>> {
+    let uri = &view["uri"];
+    let made = |uri: &Value, mut value: Value| {
+        value["$type"] = uri.as_str().and_then(|uri| uri.split('/').nth(3)).into();
+        record(&json!({"uri": uri, "value": value}))
+    };
+    let about = ["name", "purpose", "description"]
+        .into_iter()
+        .filter_map(|name| Some((name, view.get(name)?.clone())));
+    let mut rows = vec![made(uri, about.collect())];
+    for item in items.as_array().into_iter().flatten() {
+        rows.push(made(&item["uri"], json!({"list": uri, "subject": item["subject"]["did"]})));
+    }
+    rows.extend(
+        view["viewer"]
+            .get("blocked")
+            .map(|subscription| made(subscription, json!({"subject": uri}))),
+    );
+    if view["viewer"]["muted"] == true {
+        let actor = mutes_of.context(
+            "this list is muted by someone whom the reply does not name; give --mutes-of DID",
+        );
+        rows.push(actor.and_then(|actor| mute(actor, &json!({"subject": uri}))));
+    }
+    rows
 }
 
 /// Our own `GET /v1/mutes` reads the same way.

@@ -34,7 +34,8 @@ pub struct Repo {
 #[derive(Deserialize)]
 struct Commit {
     did: Did,
-    rev: String,
+    /// Version 2 has none, so its records yield to any that have one, and it replaces nothing.
+    rev: Option<String>,
     data: Cid,
 }
 
@@ -123,6 +124,7 @@ impl Blocks {
 
     fn into_repo(mut self) -> Result<Repo> {
         let Commit { did, rev: rev_text, data } = self.commit.take().context(INCOMPLETE)?;
+        let rev_text = rev_text.unwrap_or_else(|| Rev::default().to_string());
         let rev: Rev = rev_text.parse()?;
         let mut decoded = Decoded::default();
         let mut unvisited = vec![digest_of(&data)];
