@@ -133,7 +133,9 @@ fn mention_unknown_variables() {
         // Kubernetes sets these for a service that is called blocksieve.
         let is_of_a_service =
             name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
-        if name.starts_with("BLOCKSIEVE_") && !is_of_a_service {
+        let is_a_hook = cfg!(feature = "chaos")
+            && ["_CRASH_AT", "_CLOCK_SHIFT"].iter().any(|hook| name.ends_with(hook));
+        if name.starts_with("BLOCKSIEVE_") && !is_of_a_service && !is_a_hook {
             tracing::warn!(
                 "{} is set, but no command knows it; see --help for the flags",
                 table::inert(name)

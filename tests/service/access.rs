@@ -226,6 +226,6 @@ async fn a_writer_cannot_tell_whether_a_mute_existed() {
     assert!(positions.is_sorted_by(|earlier, later| earlier + 1 == *later), "{positions:?}");
     for path in ["/v1/status", "/metrics"] {
         let reply = instance.request(Method::GET, path).bearer_auth(&writer).send().await.unwrap();
-        assert!(!reply.text().await.unwrap().contains("keys"), "{path}");
+        assert!(!reply.text().await.unwrap().contains("filter"), "{path}");
     }
 }

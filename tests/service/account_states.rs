@@ -53,6 +53,10 @@ async fn only_deletion_destroys_anything(site: Site) {
 const A: &str = "did:plc:q336in72uwt7zyk5dxolt2xk";
 const B: &str = "did:plc:5hlr6xxhzeww3spjf7622f5y";
 
+fn stream_of(name: &str) -> Vec<Value> {
+    json_lines(str::from_utf8(&case(&format!("{name}/stream.jsonl"))).unwrap())
+}
+
 fn case(name: &str) -> Vec<u8> {
     std::fs::read(fixture_path("cases").join(name)).unwrap()
 }
@@ -61,7 +65,7 @@ fn case(name: &str) -> Vec<u8> {
 async fn a_restored_accounts_repository_counts_though_its_revision_is_old() {
     let site = Site::embedded().await;
     let scene = Scene::new(&site, V1, &[]).await;
-    scene.play(json_lines(&fixture("cases/restored-account/stream.jsonl"))).await;
+    scene.play(stream_of("restored-account")).await;
     let (succeeded, output) =
         site.import(case("restored-account/repo.car"), &["--server", &scene.url]).await;
     assert!(succeeded && output.contains("1 loaded"), "{output}");
@@ -89,10 +93,7 @@ async fn a_repository_that_is_served_for_an_inactive_account_revives_nothing() {
         _ => case("inactive-but-served/owner.car").into_response(),
     })
     .await;
-    let (scene, mut events) = (
-        Scene::new(&site, V1, &[]).await,
-        json_lines(&fixture("cases/inactive-but-served/stream.jsonl")),
-    );
+    let (scene, mut events) = (Scene::new(&site, V1, &[]).await, stream_of("inactive-but-served"));
     let deactivation = events.pop();
     scene.play(events).await;
     assert_eq!(scene.flags(subscriber, B).await, "blockingByList");

@@ -185,8 +185,8 @@ async fn the_first_commit_after_a_crawl_is_not_taken_for_a_whole_repository() {
     fresh["commit"]["rev"] = Rev::at(now()).to_string().into();
     let segment =
         archive_segment(&[archive_block(&[(1, block("crawled", "b", "r", 1)), (2, fresh)])]);
-    let archive = Upstream::new(None, move |call| match &*call.method {
-        "planSnapshot" => Json(json!({"sealedTipSeq": 2, "plannedThroughSeq": 2, "segments": [{"name": "one", "mode": "segment"}]})).into_response(),
+    let stream = Replay::new(V2).await;
+    let archive = Upstream::new(Some(&stream), move |call| match &*call.method { "planSnapshot" => Json(json!({"sealedTipSeq": 2, "plannedThroughSeq": 2, "segments": [{"name": "one", "mode": "segment"}]})).into_response(),
         _ => segment.clone().into_response(),
     }).await;
     let (succeeded, output) = run(site.command("backfill", &["--jetstream", &archive.url])).await;

@@ -1,5 +1,7 @@
 //! The bulk path: filling an empty store, and comparing an archive with one in use.
 
+use blocksieve::unstable::source::{Protocol, wire};
+
 use crate::support::{http::Upstream, *};
 
 on_both_stores!(
@@ -30,8 +32,17 @@ fn varied_input() -> String {
         json!({"endOfExport": 3}),
     ];
     let exported: String = exported.iter().map(|line| format!("{line}\n")).collect();
+    // A file with a refused row ends none of its resyncs.
+    let is_sound = |line: &&str| {
+        let mut decoded = wire::Decoded::default();
+        wire::decode(Protocol::JetstreamV1, line.as_bytes(), &mut decoded);
+        decoded.refused.is_empty()
+    };
     String::from_utf8(printed.stdout).unwrap()
         + &fixture("reference/quirks/jetstream.jsonl")
+            .split_inclusive('\n')
+            .filter(is_sound)
+            .collect::<String>()
         + &rare
         + &exported
 }
@@ -327,4 +338,29 @@ async fn an_abandoned_loads_folder_is_removed() {
     assert!(site.path().join("load").exists());
     assert!(site.import(as_lines([block("a", "b", "r", 1)]), &BULK).await.0);
     assert!(!site.path().join("load").exists());
+}
+
+#[cfg(feature = "chaos")]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_killed_loader_resumes_though_a_replica_has_taken_the_lease_on_cql() {
+    let mut simulate = blocksieve();
+    simulate.args(["simulate", "--edges", "6000", "--listen", "127.0.0.1:0"]);
+    let (network, site) = (Process::spawn(simulate), Site::cql().await);
+    let stream = network.logged("streaming on ").await.replace("/subscribe", V2);
+    let (flags, other) = (["--stream", &stream, "--backfill"], Site::on(site.store.clone()));
+    let mut loader = site.command("serve", &flags);
+    loader.env("BLOCKSIEVE_CRASH_AT", "mid-load:1");
+    assert_eq!(Process::spawn(loader).wait().await.code(), None);
+
+    let mut replica = Instance::spawn(other.command("serve", &flags)).await;
+    replica.until(|status| status["role"] == "writer").await;
+    let resumed = Instance::spawn(site.command("serve", &flags)).await;
+    for instance in [&resumed, &replica] {
+        instance
+            .until(|status| status["ready"] == true && status["coverage"]["backfilled"] == true)
+            .await;
+    }
+    assert!(replica.process.exit_status().is_none());
+    verify(&replica, "6000").await;
 }

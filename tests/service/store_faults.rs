@@ -166,7 +166,8 @@ async fn a_block_that_moved_to_a_list_ahead_of_the_gate_is_found() {
     session.query_unpaged("INSERT INTO log_head JSON ?", (&old_head,)).await.unwrap();
 
     let instance = site.serve(&["--audit-rate", "0"]).await;
-    assert_eq!(instance.flags("a", "b").await, "blockingByList");
+    // The first stood at the reply's position, and the second has come since.
+    assert_eq!(instance.flags("a", "b").await, "blocking blockingByList");
     assert_eq!(instance.status().await["filter"]["subscriptions"], 0, "the gate has caught up");
 }
 
