@@ -1,7 +1,7 @@
 //! What the stored notes say was loaded, and what was missed since.
 
 use crate::{
-    graph::{Backfill, Gap, Notes},
+    graph::{Backfill, Gap, Note, Notes},
     source::cursors::{backfills, stream_gaps},
 };
 
@@ -11,8 +11,17 @@ pub fn whole_backfill<'a>(notes: &'a Notes, stream_host: Option<&str>) -> Option
     counting(notes, stream_host).max_by_key(|run| (run.archive, run.whole_as_of))
 }
 
+pub fn has_the_network(notes: &Notes) -> bool {
+    counting(notes, None).any(|run| run.archive)
+}
+
 fn counting<'a>(notes: &'a Notes, host: Option<&str>) -> impl Iterator<Item = &'a Backfill> {
-    let whole = backfills(notes).filter(|run| run.whole_as_of.is_some());
+    // A load is whole only with the stream from its beginning on.
+    let skipped = match notes.get(Note::SKIPPED) {
+        Some(Note::Skipped(until)) => Some(*until),
+        _ => None,
+    };
+    let whole = backfills(notes).filter(move |run| run.whole_as_of > skipped);
     whole.filter(move |run| run.archive || host.is_none_or(|host| host == run.host))
 }
 

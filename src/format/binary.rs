@@ -1,4 +1,4 @@
-//! Rows and changes in the embedded store and the log, as of format 2. Tags are never reused.
+//! Rows and changes in the embedded store and the log, as of format 3. Tags are never reused.
 
 use super::{
     bytes::{Malformed, Reader, Result, put_bytes, put_number, put_option, put_signed},
@@ -22,6 +22,9 @@ const COLLECTIONS: [Collection; 6] = [
 const STATUSES: [Status; 5] =
     [Status::Active, Status::Deactivated, Status::Suspended, Status::Takendown, Status::Deleted];
 const AWAITED: [Awaiting; 3] = [Awaiting::Nothing, Awaiting::Replacements, Awaiting::Return];
+
+/// Added to the tag of what an account awaits, if a holding follows. Format 2 had none.
+const HELD: u8 = 0x80;
 
 mod body {
     pub const DELETED: u8 = 0;
@@ -119,6 +122,10 @@ pub fn put_account(out: &mut Vec<u8>, account: &Account) {
     put_number(out, account.status_seq);
     put_option(out, account.floor_time.map(|time| time.0), put_signed);
     put_tag(out, &AWAITED, account.awaiting);
+    if account.held.is_wanted() {
+        *out.last_mut().expect("a tag was put") |= HELD;
+        put_bytes(out, json::write(&account.held).as_bytes());
+    }
 }
 
 pub fn put_label(out: &mut Vec<u8>, label: &Label) {
@@ -229,15 +236,21 @@ impl Reader<'_> {
     }
 
     pub fn account(&mut self) -> Result<Account> {
-        Ok(super::first::upgrade_account(Account {
+        let mut account = Account {
             status: self.tagged("a status", &STATUSES)?,
             status_time: Micros(self.signed()?),
             erased_before: Micros(self.signed()?),
             floor: Rev(self.number()?),
             status_seq: self.number()?,
             floor_time: self.option(Self::signed)?.map(Micros),
-            awaiting: self.tagged("an account", &AWAITED)?,
-        }))
+            ..Account::default()
+        };
+        let tag = self.byte()?;
+        account.awaiting = Reader(&[tag & !HELD]).tagged("an account", &AWAITED)?;
+        if tag & HELD != 0 {
+            account.held = json::read(self.bytes()?)?;
+        }
+        Ok(super::first::upgrade_account(account))
     }
 
     pub fn label(&mut self) -> Result<Label> {

@@ -84,6 +84,7 @@ stored! {
         Resync { did: Did, resync: Resync },
         Resynced { did: Did, resync: Resync },
         Unserved { did: Did, asked: Micros },
+        Hold { did: Did, step: Step },
         Sweep { key: RecordKey },
         Swept { did: Did, cutoffs: Vec<Cutoff>, left_many: bool },
         Mute { actor: Did, subject: Subject, scope: Option<MuteScope> },
@@ -143,6 +144,28 @@ stored! {
         floor_time: Option<Micros>,
         #[serde(default, skip_serializing_if = "is_default")]
         awaiting: Awaiting,
+        #[serde(default, skip_serializing_if = "is_default")]
+        held: Holding,
+    }
+}
+
+stored! {
+    #[derive(Default, PartialEq)]
+    struct Holding { wanted: u8, answered: u8, served: u8, as_of: Micros, asked: Micros, fetch: Fetch, }
+}
+
+stored! {
+    #[derive(Default, PartialEq)]
+    #[serde(rename_all = "lowercase")]
+    enum Fetch { #[default] None, Later, Awaited, Unreachable, }
+}
+
+stored! {
+    enum Step {
+        Want { parts: u8, asked: Micros, fetch: Fetch, gap: Micros },
+        Answered { parts: u8, as_of: Micros, is_served: bool },
+        Unreachable,
+        Forget { idle_since: Micros },
     }
 }
 
@@ -162,7 +185,7 @@ stored! {
 
 stored! {
     #[serde(rename_all = "camelCase")]
-    enum Note { Source(progress: Progress), Backfill(backfill: Backfill), Mutes, Load(load: Load), Sweeps(sweeps: Vec<Sweep>), }
+    enum Note { Source(progress: Progress), Backfill(backfill: Backfill), Mutes, Skipped(until: Micros), Load(load: Load), Sweeps(sweeps: Vec<Sweep>), }
 }
 stored! { struct Sweep { did: Did, cutoffs: Vec<Cutoff>, slow_until: Micros, } }
 stored! { struct Cutoff { below: Rev, before: Micros, horizon: Option<Micros>, is_announced: bool, } }
@@ -272,6 +295,16 @@ as_they_are!(
     (Micros, String),
     (u64, Micros)
 );
+
+impl Spelt for graph::Parts {
+    type Form = u8;
+    fn spell(self) -> u8 {
+        self.bits()
+    }
+    fn from_form(bits: u8) -> Self {
+        Self::from_bits_truncate(bits)
+    }
+}
 
 impl<T: Spelt> Spelt for Option<T> {
     type Form = Option<T::Form>;

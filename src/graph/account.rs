@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Awaiting, Micros, Record, Rev, Turn};
+use super::{Awaiting, Holding, Micros, Record, Rev, Turn};
 
 /// How far clocks are taken to disagree at the worst.
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -55,6 +55,7 @@ pub struct Account {
     /// When the whole repository was announced or asked for. `None` for one from a file.
     pub floor_time: Option<Micros>,
     pub awaiting: Awaiting,
+    pub held: Holding,
 }
 
 impl Account {

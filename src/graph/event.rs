@@ -2,7 +2,7 @@
 
 use super::{
     About, Account, Body, Collection, Cutoff, Did, Label, Micros, MuteScope, Note, Record,
-    RecordKey, Resync, Rkey, Subject,
+    RecordKey, Resync, Rkey, Step, Subject,
 };
 
 const MAX_NOTE_BYTES: usize = 8192;
@@ -39,6 +39,11 @@ pub enum Event {
     Unserved {
         did: Did,
         asked: Micros,
+    },
+    /// An account that is fetched on demand moves on.
+    Hold {
+        did: Did,
+        step: Step,
     },
     /// Removes a record's rows, if a sweep has made it void.
     Sweep {
@@ -83,6 +88,7 @@ impl Event {
             }
             Self::Account { did, .. }
             | Self::Swept { did, .. }
+            | Self::Hold { did, .. }
             | Self::Resync { did, .. }
             | Self::Resynced { did, .. }
             | Self::Unserved { did, .. }
@@ -120,6 +126,7 @@ impl Event {
                 fits.then_some(()).ok_or_else(|| "a note needs a name and at most 8 KiB".into())
             }
             Self::Sweep { .. } | Self::Swept { .. } => Err("only the store itself sweeps".into()),
+            Self::Hold { .. } => Err("only an instance's own fetcher says what is held".into()),
             Self::Label(label) => label.validate(),
             _ => Ok(()),
         }

@@ -15,12 +15,15 @@ pub enum Note {
     Backfill(Backfill),
     /// The operator has given mutes, by the API or in a file.
     Mutes,
+    /// Until this time, the stream's events for accounts that nobody had asked about were left out.
+    Skipped(Micros),
     Load(Load),
     Sweeps(Vec<Sweep>),
 }
 
 impl Note {
     pub const MUTES: &str = "mutes";
+    pub const SKIPPED: &str = "skipped";
     pub const LOAD: &str = "load";
     pub const SWEEPS: &str = "sweeps";
     pub const INTERNAL: [&str; 2] = [Self::LOAD, Self::SWEEPS];

@@ -43,6 +43,7 @@ fn effects(changes: &[Change]) -> HashMap<&Did, Vec<Effect<'_>>> {
 pub async fn differences(store: &dyn Rows, events: Vec<Event>) -> Result<Vec<Event>> {
     let notes = store.notes().await?;
     let bounds = Bounds {
+        keeps_only_wanted: false,
         sweeps: Sweep::all(&notes),
         account_records: MOST_COMPARED,
         batch_records: usize::MAX,

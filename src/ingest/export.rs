@@ -6,7 +6,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::{
-    graph::{Body, Collection, Event, Record, Repair, Sweep},
+    graph::{Account, Body, Collection, Event, Record, Repair, Sweep},
     log::Recovery,
     source::file::export::{FORMAT_VERSION, Footer, Header, write_event, write_line},
     store::{Result, Row, Table, scan_table},
@@ -71,7 +71,10 @@ fn to_event(row: Row) -> Option<Event> {
             Event::Mute { actor: key.author, subject, scope: Some(scope) }
         }
         Row::Record(key, record) => Event::Record { key, record },
-        Row::Account(did, account) => Event::Account { did, account },
+        // A restored store fetches afresh, since it cannot show that it has missed nothing.
+        Row::Account(did, account) => {
+            Event::Account { did, account: Account { held: Default::default(), ..account } }
+        }
         Row::Label(label) => Event::Label(label),
         Row::Link(_) | Row::Resync(..) => return None,
     })

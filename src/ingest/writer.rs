@@ -12,6 +12,7 @@ use super::{
     resolve::{self, Arrival, Bounds, Resolved},
 };
 use crate::{
+    coverage::has_the_network,
     gate::Gate,
     graph::{Change, Event, Load, Notes, Sweep},
     log::{self, Appended, Log, Recovery, Term},
@@ -65,6 +66,8 @@ pub struct Writer {
     gate: Option<Arc<Gate>>,
     recovery: Arc<Recovery>,
     drops: Arc<Drops>,
+    /// Until the store has the whole network, the stream's events are kept only for accounts that were asked about.
+    pub keeps_only_wanted: bool,
     /// The store's notes, of which the internal ones are as of this entry. They are read again only when someone else has written.
     notes: Option<(Mark, Notes)>,
 }
@@ -74,7 +77,7 @@ impl Ingest {
         let (sender, jobs) = mpsc::channel(QUEUED_JOBS);
         let (drops, log) = (Arc::<Drops>::default(), recovery.log.clone());
         let ingest = Self { jobs: sender, recovery: recovery.clone(), drops: drops.clone() };
-        (ingest, Writer { jobs, log, gate, recovery, drops, notes: None })
+        (ingest, Writer { jobs, log, gate, recovery, drops, keeps_only_wanted: false, notes: None })
     }
 
     /// For a command that has the store open by itself. Runs until every handle is dropped.
@@ -155,6 +158,7 @@ impl Writer {
             let events: Vec<_> = events.collect();
             let account_records = self.log.store().batch_sizes().whole_records;
             let bounds = Bounds {
+                keeps_only_wanted: self.keeps_only_wanted && !has_the_network(&notes),
                 sweeps: Sweep::all(&notes),
                 account_records,
                 batch_records: ACCOUNTS_AT_THE_LIMIT * account_records,

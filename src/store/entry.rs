@@ -13,7 +13,8 @@ use crate::{
 };
 
 const FIRST_FORMAT: u8 = 1;
-const FORMAT: u8 = 2;
+/// It only adds to format 2.
+const FORMAT: u8 = 3;
 
 /// An entry's number. The first is 1.
 pub type Position = u64;
@@ -85,7 +86,7 @@ impl Entry {
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         match bytes {
-            [FORMAT, body @ ..] => {
+            [2 | FORMAT, body @ ..] => {
                 let input = &mut Reader(body);
                 Ok(Self {
                     mark: Mark { position: input.wide()?, id: input.wide()? },

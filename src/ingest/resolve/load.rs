@@ -11,7 +11,9 @@ use super::{
     workspace::{Edit, Workspace, label_key},
 };
 use crate::{
-    graph::{Awaiting, Change, Collection, Did, Event, Micros, Note, Record, RecordKey, Status},
+    graph::{
+        Awaiting, Change, Collection, Did, Event, Micros, Note, Record, RecordKey, Status, Step,
+    },
     store::{Result, Rows},
 };
 
@@ -39,6 +41,7 @@ fn repository_of(event: &Event) -> Option<&Did> {
         Event::Account { did, .. }
         | Event::Resync { did, .. }
         | Event::Resynced { did, .. }
+        | Event::Hold { did, .. }
         | Event::Unserved { did, .. } => Some(did),
         _ => None,
     }
@@ -65,6 +68,7 @@ pub async fn load(
         accounts: dids.into_iter().zip(accounts.into_iter().map(Edit::of)).collect(),
         records: keys.into_iter().zip(records.into_iter().map(Edit::of)).collect(),
         sweeps: Edit::of(bounds.sweeps.to_vec()),
+        keeps_only_wanted: bounds.keeps_only_wanted,
         ..Workspace::default()
     };
     let taken = load_wholes(store, arrivals, bounds, &mut work).await?;
@@ -134,7 +138,8 @@ if (arrival.is_live || account.status == Status::Active) && account.erased_befor
             {
                 None
             }
-            Event::Unserved { .. } => None,
+            Event::Hold { step, .. } if !matches!(step, Step::Forget { .. }) => None,
+Event::Unserved { .. } => None,
             event => repository_of(event).map(|did| (did, &Collection::PUBLIC[..])),
         };
         whole.map(|whole| wanted.entry(whole).or_insert(at));

@@ -1,6 +1,7 @@
 //! Turns a batch of events into net changes: reads the rows that they concern, plays the events over
 //! those in order, and compares.
 
+mod holdings;
 mod load;
 mod records;
 mod repositories;
@@ -41,6 +42,8 @@ pub struct Bounds<'a> {
     pub account_records: usize,
     /// Once this many have been read, the rest of the events are left for another batch.
     pub batch_records: usize,
+    /// Whether the stream's events are left out for accounts that nobody has asked about.
+    pub keeps_only_wanted: bool,
 }
 
 /// Returns also how many of the arrivals it has taken, which is at least one.
@@ -68,6 +71,10 @@ fn play(mut work: Workspace, arrivals: &[Arrival<'_>]) -> Resolved {
         work.is_given_mutes |= !is_live
             && (matches!(event, Event::Mute { .. }) || is_typed && event.is_published_mute());
         match event {
+            _ if is_live && work.keeps_only_wanted && !work.is_wanted(event) => {
+                work.has_skipped = true
+            }
+            Event::Hold { did, step } => work.take_step(did, *step),
             Event::Record { key, record } => work.offer_record(key, record, is_live),
             Event::Copied { key, record } => work.offer_copy(key, record),
             Event::Mute { actor, subject, scope } => work.set_mute(actor, subject, *scope),

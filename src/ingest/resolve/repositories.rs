@@ -21,7 +21,7 @@ const CRAWL_DELAY: Duration = Duration::from_secs(3600);
 const SKEW: Duration = Duration::from_secs(300);
 
 impl Workspace {
-    fn pending(&mut self, did: &Did) -> &mut BTreeMap<Rev, Resync> {
+    pub fn pending(&mut self, did: &Did) -> &mut BTreeMap<Rev, Resync> {
         &mut self.resyncs.entry(did.clone()).or_default().new
     }
 
@@ -163,6 +163,7 @@ impl Workspace {
         if repair == Repair::Refetch {
             // A fetch that is under way must not pass for the answer to this.
             resync.time = latest.map_or(time, |latest| time.max(latest.next()));
+            account.held.doubt();
         }
         self.pending(did).insert(rev, resync);
     }
@@ -255,7 +256,12 @@ impl Workspace {
         }
     }
 
-    fn ask_for_refetch(&mut self, did: &Did, time: Micros) {
+    pub fn ask_for_refetch(&mut self, did: &Did, time: Micros) {
+        self.account(did).held.doubt();
+        self.queue_fetch(did, time);
+    }
+
+    pub fn queue_fetch(&mut self, did: &Did, time: Micros) {
         self.account(did).turn(Turn::Replacing);
         let resync = Resync { rev: Rev::default(), time, repair: Repair::Refetch };
         self.pending(did).insert(resync.rev, resync);

@@ -64,8 +64,12 @@ async fn play_in(batches_of: usize, size: Size, events: &[Event], is_live: bool)
     let mut commit = async |events: &[Event]| {
         let arrivals: Vec<_> = events.iter().map(|event| Arrival { event, is_live }).collect();
         let notes = store.notes().await.unwrap();
-        let bounds =
-            super::Bounds { sweeps: Sweep::all(&notes), account_records, batch_records: 1000 };
+        let bounds = super::Bounds {
+            sweeps: Sweep::all(&notes),
+            account_records,
+            batch_records: 1000,
+            keeps_only_wanted: false,
+        };
         let (resolved, _) = resolve(&*store, &arrivals, bounds).await.unwrap();
         dropped.extend(resolved.dropped);
         Log::new(store.clone())

@@ -45,6 +45,9 @@ pub struct Workspace {
     pub notes: Notes,
     /// Whether the operator has given any, by the API or typed into a file.
     pub is_given_mutes: bool,
+    /// Whether the stream's events for other accounts are left out, and whether any have been.
+    pub keeps_only_wanted: bool,
+    pub has_skipped: bool,
     pub passed: HashMap<RecordKey, Vec<Record>>,
     pub dropped: Vec<Cause>,
 }
@@ -99,7 +102,8 @@ impl Workspace {
             let sweeps = new.erased_before > old.erased_before
                 || new.floor != old.floor
                 || new.awaiting == Awaiting::Nothing && old.awaiting != new.awaiting;
-            let comes_first = new.status == Status::Active && !sweeps;
+            let vouches = new.held.as_of != old.held.as_of || new.held.served != old.held.served;
+            let comes_first = new.status == Status::Active && !sweeps && !vouches;
             if comes_first { &mut changes } else { &mut last }
                 .push(Change::Account { did, account: new });
         }
@@ -121,6 +125,9 @@ impl Workspace {
                 name: Note::SWEEPS.into(),
                 note: Note::Sweeps(self.sweeps.new),
             });
+        }
+        if self.has_skipped {
+            self.notes.insert(Note::SKIPPED.into(), Note::Skipped(Micros::now()));
         }
         changes.extend(last.into_iter().chain(finished));
         changes.extend(self.notes.into_iter().map(|(name, note)| Change::Note { name, note }));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{format::json::Spelt, graph::Event};
 
 /// Each format only adds to the one before.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -106,6 +106,8 @@ impl Engine {
         let journal = Journal::open(&folder.join("log"))?;
         let acknowledged = journal.acknowledged()?;
         let trees = Trees::open(&folder.join("tables"), Some(&manifest.flushes))?;
+        // So that an earlier release refuses what this one is about to write.
+        manifest.upgrade(folder)?;
         let engine = Self::start(folder, trees, journal, manifest);
         while let entries = engine.entries(engine.head().mark.position + 1, usize::MAX)?
             && entries.first().is_some_and(|first| first.follows(engine.head().mark))

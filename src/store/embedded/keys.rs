@@ -160,7 +160,12 @@ pub fn writes_of(change: &Change, mut write: impl FnMut(Write, bool)) {
             (Tree::Records, of_record(key), value)
         }
         Change::Account { did, account } => {
-            (Tree::Accounts, of_did(did), Some(bytes(|out| put_account(out, account))))
+            let is_blank = *account == Default::default();
+            (
+                Tree::Accounts,
+                of_did(did),
+                (!is_blank).then(|| bytes(|out| put_account(out, account))),
+            )
         }
         Change::Resync { did, resync, pending } => {
             let key = [of_did(did), resync.rev.0.to_be_bytes().into()].concat();

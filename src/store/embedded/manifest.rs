@@ -15,7 +15,9 @@ use crate::{
 };
 
 pub const FILE: &str = "manifest";
-const FORMAT: Format = Format { magic: b"BSIEVEST", version: 2 };
+const FORMAT: Format = Format { magic: b"BSIEVEST", version: 3 };
+/// Format 3 only adds to it, so an upgrade is a matter of saying so.
+const SECOND: Format = Format { version: 2, ..FORMAT };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -29,7 +31,8 @@ pub struct Manifest {
 impl Manifest {
     pub fn load(folder: &Path) -> Result<Self> {
         remove_partial_files(folder);
-        FORMAT.load(&folder.join(FILE), |input, _| input.value()).map_err(|error| {
+        let load = |format: Format| format.load(&folder.join(FILE), |input, _| input.value());
+        load(SECOND).or_else(|_| load(FORMAT)).map_err(|error| {
             match error.downcast_ref() {
                 Some(OtherVersion { found, known }) if found > known => StoreError::Unusable(format!(
                     "the data directory has format {found} and this release reads {known}; upgrade blocksieve"
@@ -37,6 +40,11 @@ impl Manifest {
                 _ => unread("its manifest cannot be read", &error.downcast().unwrap_or_else(std::io::Error::other)),
             }
         })
+    }
+
+    pub fn upgrade(&self, folder: &Path) -> Result<()> {
+        let is_second = SECOND.load(&folder.join(FILE), |input, _| input.value::<Self>()).is_ok();
+        if is_second { self.save(folder) } else { Ok(()) }
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {

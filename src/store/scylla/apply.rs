@@ -101,6 +101,9 @@ fn plan<'a>(changes: &'a [Change], at: i64, [adds, deletes, bookkeeping]: &mut [
                 );
                 if deleted { &mut *deletes } else { &mut *adds }.add(&cql.put_record, values);
             }
+            Change::Account { did, account } if *account == Default::default() => {
+                bookkeeping.add(&cql.drop_account, (at, &**did));
+            }
             Change::Account { did, account } => {
                 let values = (
                     &**did,
@@ -111,6 +114,11 @@ fn plan<'a>(changes: &'a [Change], at: i64, [adds, deletes, bookkeeping]: &mut [
                     account.status_seq as i64,
                     account.floor_time.unwrap_or_default().0,
                     <&str>::from(account.awaiting),
+                    if account.held.is_wanted() {
+                        json::write(&account.held)
+                    } else {
+                        String::new()
+                    },
                     at,
                 );
                 bookkeeping.add(&cql.put_account, values);

@@ -9,12 +9,13 @@ use super::{ScyllaOptions, connect::Cluster, failed, rows::bucket, unavailable};
 use crate::store::{Identity, Patience, Result, StoreError, UNSYNCED_SPAN, retry};
 
 /// Statements must be safe to repeat: a migration that was cut short runs again from its start.
-const MIGRATIONS: [&str; 5] = [
+const MIGRATIONS: [&str; 6] = [
     include_str!("../../../migrations/0001_graph.cql"),
     include_str!("../../../migrations/0002_labels.cql"),
     include_str!("../../../migrations/0003_recovery_and_cutoffs.cql"),
     include_str!("../../../migrations/0004_generations.cql"),
     include_str!("../../../migrations/0005_lists_and_datacenter.cql"),
+    include_str!("../../../migrations/0006_holdings.cql"),
 ];
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
 const WRITES_IN_FLIGHT: usize = 128;

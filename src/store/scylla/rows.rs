@@ -26,7 +26,7 @@ pub type RecordRow =
     (String, String, String, Text, Option<i64>, Option<bool>, Text, Text, Option<i8>, Text);
 pub type EdgeRow = (String, String, String, String, Option<i8>);
 pub type ListLinkRow = (String, String, String, String);
-pub type AccountRow = (String, Text, Number, Number, Text, Number, Number, Text);
+pub type AccountRow = (String, Text, Number, Number, Text, Number, Number, Text, Text);
 
 fn rev(text: Text) -> Result<Rev> {
     Ok(text.map_or(Ok(Rev::default()), |text| text.parse())?)
@@ -96,7 +96,7 @@ pub fn to_list_link((kind, source, target, rkey): ListLinkRow) -> Result<Link> {
 }
 
 pub fn to_account(
-    (did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting): AccountRow,
+    (did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held): AccountRow,
 ) -> Result<(Did, Account)> {
     let status = status.as_deref().unwrap_or("active");
     let account = Account {
@@ -107,6 +107,9 @@ pub fn to_account(
         status_seq: status_seq.unwrap_or(0) as u64,
         floor_time: floor_time.filter(|&time| time != 0).map(Micros),
         awaiting: awaiting.unwrap_or_default().parse().map_err(StoreError::damaged)?,
+        held: held
+            .filter(|held| !held.is_empty())
+            .map_or(Ok(Default::default()), |held| crate::format::json::read(held.as_bytes()))?,
     };
     Ok((did.parse()?, crate::format::first::upgrade_account(account)))
 }

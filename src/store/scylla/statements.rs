@@ -49,7 +49,7 @@ statements! {
         resyncs: "SELECT resync FROM resyncs WHERE did = ?",
         records: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about FROM records \
             WHERE author = ? AND bucket = ? AND collection = ? AND rkey IN ?",
-        account: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting FROM accounts WHERE did = ?",
+        account: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held FROM accounts WHERE did = ?",
         links: "SELECT kind, source, target, rkey, scope FROM edges \
             WHERE kind = ? AND source = ? AND bucket = ? AND target = ? LIMIT ?",
         list_links: "SELECT kind, source, target, rkey FROM list_links \
@@ -98,8 +98,9 @@ statements! {
         put_list_link: "INSERT INTO list_links (source, kind, target, rkey) VALUES (?, ?, ?, ?) USING TIMESTAMP ?",
         drop_list_link: "DELETE FROM list_links USING TIMESTAMP ? \
             WHERE source = ? AND kind = ? AND target = ? AND rkey = ?",
-        put_account: "INSERT INTO accounts (did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting) \
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
+        put_account: "INSERT INTO accounts (did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held) \
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
+        drop_account: "DELETE FROM accounts USING TIMESTAMP ? WHERE did = ?",
         put_resync: "INSERT INTO resyncs (did, rev, resync) VALUES (?, ?, ?) USING TIMESTAMP ?",
         drop_resync: "DELETE FROM resyncs USING TIMESTAMP ? WHERE did = ? AND rev = ?",
         put_label: "INSERT INTO labels (page, uri, src, val, label) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
@@ -122,7 +123,7 @@ statements! {
             WHERE token(kind, source, bucket) >= ? AND token(kind, source, bucket) <= ?",
         scan_list_links: "SELECT kind, source, target, rkey FROM list_links \
             WHERE token(source) >= ? AND token(source) <= ?",
-        scan_accounts: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting FROM accounts \
+        scan_accounts: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held FROM accounts \
             WHERE token(did) >= ? AND token(did) <= ?",
         scan_labels: "SELECT label FROM labels WHERE token(page) >= ? AND token(page) <= ?",
         scan_resyncs: "SELECT did, resync FROM resyncs WHERE token(did) >= ? AND token(did) <= ?",
