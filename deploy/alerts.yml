@@ -60,7 +60,7 @@ groups:
         for: 0m
         labels: {severity: warning}
         annotations:
-          description: "Repositories cannot be refetched, so removed blocks stay in force. See --follow-redirects."
+          description: "Accounts cannot be fetched, so what is held of them may be out of date. See `accounts` in status, and --directory."
       - alert: BlocksieveRejectingEvents
         expr: 'rate(blocksieve_source_rejected_events_total[15m]) > 1'
         for: 15m

@@ -108,8 +108,8 @@ pub mod unstable {
 
     pub mod source {
         pub use crate::source::{
-            Endpoint, Health, Protocol, Resume, Sink, bsync, cursors, file, repos, socket, wire,
-            xrpc,
+            Endpoint, Health, Protocol, Resume, Sink, accounts, bsync, cursors, file, repos,
+            socket, wire, xrpc,
         };
     }
 

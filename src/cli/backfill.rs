@@ -111,7 +111,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
         .for_each(|account| eprintln!("not served, and fetched when next active: {account}"));
     if is_archive {
         eprintln!(
-            "note: an archive lacks, and cannot count, the accounts that were inactive when it crawled; `serve --refetch-from` fetches each as it returns"
+            "note: an archive lacks, and cannot count, the accounts that were inactive when it crawled; `serve` fetches each as it returns"
         );
     }
     outcome.and(target.close().await)

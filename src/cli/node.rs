@@ -55,9 +55,9 @@ struct SourceArgs {
     /// How long a Jetstream v2 resync's older records stay in force while the replacements arrive
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     resync_grace: Duration,
-    /// Fetch repositories from this PDS or relay when they need it [default: a firehose's own host]
+    /// Where DIDs are resolved, to fetch accounts from their own servers [default: https://plc.directory, if the stream's host is public]
     #[arg(long, value_name = "URL")]
-    refetch_from: Option<String>,
+    directory: Option<String>,
     /// Whether Jetstream v2 is asked to compress its messages; auto does so over wss://
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     stream_compression: Compression,
@@ -73,9 +73,6 @@ struct SourceArgs {
     /// The stream is private, and its app.bsky.graph.mute records are all the mutes
     #[arg(long, requires = "stream")]
     stream_mutes: bool,
-    /// When refetching a repository, follow a relay's redirect to the account's own server
-    #[arg(long)]
-    follow_redirects: bool,
     /// Follow this labeler, from its beginning. May be repeated
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     labeler: Vec<String>,
@@ -191,8 +188,8 @@ impl NodeArgs {
             backfill: sources.backfill,
             api_key: secret(sources.api_key, sources.api_key_file.as_deref())?,
             no_disk_check: sources.no_disk_check,
-            refetch_from: sources.refetch_from,
-            follow_redirects: sources.follow_redirects,
+            on_demand: false,
+            directory: sources.directory,
             labelers: sources.labeler,
             authorities: sources.authoritative_labeler.iter().map(authority).collect(),
             bsync: sources.bsync,

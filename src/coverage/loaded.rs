@@ -1,7 +1,7 @@
 //! What the stored notes say was loaded, and what was missed since.
 
 use crate::{
-    graph::{Backfill, Gap, Note, Notes},
+    graph::{Backfill, Gap, Gaps, Micros, Note, Notes},
     source::cursors::{backfills, stream_gaps},
 };
 
@@ -13,6 +13,12 @@ pub fn whole_backfill<'a>(notes: &'a Notes, stream_host: Option<&str>) -> Option
 
 pub fn has_the_network(notes: &Notes) -> bool {
     counting(notes, None).any(|run| run.archive)
+}
+
+/// A gap's end counts once it is known, if the stream went on only after the gap was noticed.
+pub fn gaps_so_far(notes: &Notes) -> Gaps {
+    let end = |gap: &Gap| gap.until.unwrap_or(Micros(0)).max(gap.noticed).0 as u64;
+    stream_gaps(notes).map(end).fold(0, u64::wrapping_add)
 }
 
 fn counting<'a>(notes: &'a Notes, host: Option<&str>) -> impl Iterator<Item = &'a Backfill> {

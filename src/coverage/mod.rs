@@ -15,7 +15,7 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 pub use caveats::Caveats;
-pub use loaded::{has_the_network, open_gaps, whole_backfill};
+pub use loaded::{gaps_so_far, has_the_network, open_gaps, whole_backfill};
 use tokio::{sync::watch, time::Instant};
 
 use crate::{

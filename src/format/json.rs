@@ -151,7 +151,7 @@ stored! {
 
 stored! {
     #[derive(Default, PartialEq)]
-    struct Holding { wanted: u8, answered: u8, served: u8, as_of: Micros, asked: Micros, fetch: Fetch, }
+    struct Holding { wanted: u8, answered: u8, served: u8, gaps: u64, asked: Micros, fetch: Fetch, }
 }
 
 stored! {
@@ -162,8 +162,8 @@ stored! {
 
 stored! {
     enum Step {
-        Want { parts: u8, asked: Micros, fetch: Fetch, gap: Micros },
-        Answered { parts: u8, as_of: Micros, is_served: bool },
+        Want { parts: u8, asked: Micros, fetch: Fetch, gaps: u64 },
+        Answered { parts: u8, gaps: u64, is_served: bool },
         Unreachable,
         Forget { idle_since: Micros },
     }

@@ -47,6 +47,9 @@ pub enum Fetch {
     Unreachable,
 }
 
+/// Changes with every gap in the stream. It is no time, so that no wrong clock can hide one.
+pub type Gaps = u64;
+
 /// The default is an account that nobody has asked about.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Holding {
@@ -56,8 +59,8 @@ pub struct Holding {
     pub answered: Parts,
     /// We have had the records of these, which a refusal does not give.
     pub served: Parts,
-    /// When the fetch that was answered began.
-    pub as_of: Micros,
+    /// The stream's gaps, as they stood when the fetch that was answered began.
+    pub gaps: Gaps,
     /// When it was last asked about, to within a day.
     pub asked: Micros,
     pub fetch: Fetch,
@@ -68,16 +71,15 @@ impl Holding {
         !self.wanted.is_empty()
     }
 
-    /// `gap` is when the stream's last gap ended.
     #[inline]
-    pub fn is_current(&self, parts: Parts, gap: Micros) -> bool {
-        self.answered.contains(parts) && self.as_of > gap
+    pub fn is_current(&self, parts: Parts, gaps: Gaps) -> bool {
+        self.answered.contains(parts) && self.gaps == gaps
     }
 
     /// What we held of an account whose server cannot be reached is the best that anyone has.
     #[inline]
-    pub fn can_answer(&self, parts: Parts, gap: Micros) -> bool {
-        self.is_current(parts, gap)
+    pub fn can_answer(&self, parts: Parts, gaps: Gaps) -> bool {
+        self.is_current(parts, gaps)
             || self.fetch == Fetch::Unreachable && self.served.contains(parts)
     }
 
@@ -96,12 +98,12 @@ pub enum Step {
         parts: Parts,
         asked: Micros,
         fetch: Fetch,
-        gap: Micros,
+        gaps: Gaps,
     },
     /// Follows the events that its server's answer made.
     Answered {
         parts: Parts,
-        as_of: Micros,
+        gaps: Gaps,
         is_served: bool,
     },
     Unreachable,

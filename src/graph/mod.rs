@@ -18,7 +18,7 @@ pub use account::{Account, DAY, Repair, Resync, Status};
 pub use change::Change;
 pub use event::Event;
 pub use flags::Flags;
-pub use holding::{Fetch, Holding, Parts, Step};
+pub use holding::{Fetch, Gaps, Holding, Parts, Step};
 pub use label::{Label, LabelKey};
 pub use link::{Edge, EdgeKind, EdgeRef, Link, ListState};
 pub use note::{

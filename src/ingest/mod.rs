@@ -5,8 +5,10 @@ pub mod bulk;
 mod differences;
 mod drops;
 pub mod export;
+pub mod fetcher;
 #[cfg(feature = "server")]
 pub mod import;
+mod pending;
 mod resolve;
 pub mod resyncs;
 mod sink;

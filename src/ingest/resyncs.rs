@@ -1,30 +1,26 @@
 //! Finishes resyncs: on a stream once enough of it has passed unbroken, and else by a fetch.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use anyhow::Result;
-use futures_util::TryStreamExt;
-use tokio::time::Instant;
+use futures_util::{TryStreamExt, future::OptionFuture};
+use tokio::sync::watch;
 
-use super::upgrade::reopen_first_resyncs;
+use super::{fetcher::Fetcher, pending::Pending, upgrade::reopen_first_resyncs};
 use crate::{
-    graph::{Account, Change, Did, Event, Micros, Repair, Resync, Rev, Status},
+    graph::{Account, Did, Event, Micros, Repair, Resync, Status},
     log::Recovery,
-    source::{
-        Health, Sink, cursors,
-        repos::{Fetched, Repositories, fetch_repo},
-    },
-    store::{self, Entry, Mark, Row, Scans, Table, scan_pages},
+    source::{Health, Sink, cursors, repos::Fetched},
+    store::{self, Row, Scans, Table, scan_pages},
 };
 
 /// Few, since each may sweep many records.
 pub const SWEEPS_PER_BATCH: usize = 128;
 const INTERVAL: Duration = Duration::from_secs(2);
-const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
 
 pub async fn pending(store: &dyn Scans) -> store::Result<Vec<(Did, Resync)>> {
     let rows = scan_pages(|resume| store.scan(Table::Resyncs, 0, resume)).try_concat().await?;
@@ -51,78 +47,64 @@ pub fn outcome(did: &Did, begun: Resync, fetched: Fetched, has_mutes: bool) -> V
     events
 }
 
-type Pending = BTreeMap<(Did, Rev), Resync>;
-
 pub struct Repairer {
     pub recovery: Arc<Recovery>,
     pub sink: Arc<dyn Sink>,
     pub stream: Arc<Health>,
     /// How much of the stream must pass after a resync before its replacements count as complete.
     pub grace: Duration,
-    pub repos: Option<Arc<dyn Repositories>>,
-    pub has_mutes: bool,
+    /// `None` where there is nowhere to fetch from.
+    pub fetcher: Option<Fetcher>,
+    /// Given where pages wait for fetches, which must then begin as soon as they are logged.
+    pub positions: Option<watch::Receiver<store::Position>>,
 }
 
 impl Repairer {
     /// Returns only if the sink gives up.
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
         // How much of the stream had passed when each of its resyncs was first met.
-        let mut met = HashMap::new();
-        // When each failing account is next tried, and the pause that led there.
-        let mut retries = HashMap::new();
-        let mut known = None;
+        let (mut met, mut pending) = (HashMap::new(), Pending::default());
         while reopen_first_resyncs(&self.recovery, &*self.sink).await.is_err() {
             tokio::time::sleep(INTERVAL).await;
         }
+        let mut tick = tokio::time::interval(INTERVAL.min(self.grace).max(INTERVAL / 20));
+        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            tokio::time::sleep(INTERVAL.min(self.grace).max(INTERVAL / 20)).await;
-            let Ok(pending) = self.follow_pending(&mut known).await else { continue };
-            self.stream.pending_resyncs.store(pending.len() as u64, Relaxed);
-            self.finish_streamed(&pending, &mut met).await?;
-            if let Some(host) = &self.repos {
-                self.refetch_all(&**host, &pending, &mut retries).await?;
+            let is_tick = tokio::select! {
+                _ = tick.tick() => true,
+                Some(Ok(())) = OptionFuture::from(self.positions.as_mut().map(watch::Receiver::changed)) => false,
+                Some(progress) = OptionFuture::from(self.fetcher.as_mut().map(|fetcher| fetcher.progress(&mut pending.touched))) => progress.map(|()| false)?,
+            };
+            if self.look(&mut pending).await.is_err() {
+                tokio::time::sleep(INTERVAL / 4).await;
+            } else if is_tick {
+                self.stream.pending_resyncs.store(pending.open.len() as u64, Relaxed);
+                self.finish_streamed(&pending, &mut met).await?;
             }
         }
     }
 
-    /// Scans once and then follows the log, because on CQL the table is mostly tombstones.
-    async fn follow_pending(
-        &self,
-        known: &mut Option<(Mark, Pending)>,
-    ) -> store::Result<Vec<(Did, Resync)>> {
-        let (log, whole) = (&self.recovery.log, self.recovery.whole().await?);
-        let head = log.store().head().await?;
-        if let Some((mark, open)) = known {
-            let take_in = |entry: &Entry| {
-                for change in &entry.changes {
-                    let Change::Resync { did, resync, pending } = change else { continue };
-                    match pending {
-                        true => open.insert((did.clone(), resync.rev), *resync),
-                        false => open.remove(&(did.clone(), resync.rev)),
-                    };
-                }
-                true
-            };
-            if log.replay_rows(mark, &head, take_in).await? {
-                return Ok(open.iter().map(|((did, _), resync)| (did.clone(), *resync)).collect());
-            }
-            *known = None;
+    async fn look(&mut self, pending: &mut Pending) -> store::Result<()> {
+        pending.catch_up(&self.recovery).await?;
+        match &mut self.fetcher {
+            // What is fetched on demand stays right only if the stream has begun by then.
+            Some(_) if self.positions.is_some() && !self.stream.has_begun() => {}
+            Some(fetcher) => fetcher.look(pending).await?,
+            None => pending.touched.clear(),
         }
-        let scanned = pending(&**whole.rows).await?;
-        whole.confirm().await?;
-        let open = scanned.iter().map(|(did, resync)| ((did.clone(), resync.rev), *resync));
-        *known = Some((head.mark, open.collect()));
-        Ok(scanned)
+        Ok(())
     }
 
     async fn finish_streamed(
         &self,
-        pending: &[(Did, Resync)],
+        pending: &Pending,
         met: &mut HashMap<(Did, i64), Duration>,
     ) -> Result<()> {
         let (passed, before) = (self.stream.passed(), std::mem::take(met));
         let mut due = Vec::new();
-        for (did, resync) in pending.iter().filter(|(_, resync)| resync.repair == Repair::Stream) {
+        for ((did, _), resync) in
+            pending.open.iter().filter(|(_, resync)| resync.repair == Repair::Stream)
+        {
             let key = (did.clone(), resync.time.0);
             let since = before.get(&key).copied().unwrap_or(passed);
             met.insert(key, since);
@@ -143,47 +125,6 @@ impl Repairer {
         };
         for due in due.chunks(SWEEPS_PER_BATCH) {
             self.sink.commit(due.iter().map(to_event).collect()).await?;
-        }
-        Ok(())
-    }
-
-    async fn refetch_all(
-        &self,
-        host: &dyn Repositories,
-        pending: &[(Did, Resync)],
-        retries: &mut HashMap<Did, (Instant, Duration)>,
-    ) -> Result<()> {
-        let before = std::mem::take(retries);
-        for resyncs in pending.chunk_by(|a, b| a.0 == b.0) {
-            let Some((did, _)) =
-                resyncs.iter().find(|(_, resync)| resync.repair == Repair::Refetch)
-            else {
-                continue;
-            };
-            let (due, pause) = before.get(did).copied().unwrap_or((Instant::now(), INTERVAL));
-            if due > Instant::now() {
-                retries.insert(did.clone(), (due, pause));
-                continue;
-            }
-            // Later than all that it answers, whatever our clock says.
-            let times = resyncs.iter().map(|(_, resync)| resync.time.next());
-            let begun = Resync::fetching(times.fold(Micros::now(), Micros::max));
-            self.sink.commit(vec![Event::Resync { did: did.clone(), resync: begun }]).await?;
-            match fetch_repo(host, did, None, begun.time).await {
-                Ok(fetched) => {
-                    if let Fetched::Whole(repo) = &fetched {
-                        repo.decoded.refused.iter().for_each(|cause| self.stream.reject(cause));
-                    }
-                    self.sink.commit_all(outcome(did, begun, fetched, self.has_mutes)).await?;
-                }
-                Err(error) => {
-                    tracing::warn!(%did, "could not refetch a repository, so its older records stay in force: {error:#}");
-                    retries.insert(
-                        did.clone(),
-                        (Instant::now() + pause, LONGEST_RETRY.min(pause * 2)),
-                    );
-                }
-            }
         }
         Ok(())
     }

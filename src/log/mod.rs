@@ -7,11 +7,13 @@
 pub use mirror::Mirror;
 mod entries;
 mod fence;
+mod known;
 mod lease;
 mod mirror;
 mod recovery;
 
 pub use entries::{Appended, Following, Log, Replayed};
 pub use fence::{Fence, refusal};
+pub use known::MOST_SUBSCRIPTIONS;
 pub use lease::{Destination, Leadership, Role, Term};
 pub use recovery::{Epoch, Recovery};

@@ -7,11 +7,17 @@ use tokio::{sync::watch, task::JoinSet};
 
 use super::backfill::Archive;
 use crate::{
-    ingest::{Ingest, LocalSink, resyncs::Repairer, sweeper::sweep_all},
+    ingest::{
+        Ingest, LocalSink,
+        fetcher::{Errands, Fetcher},
+        resyncs::Repairer,
+        sweeper::sweep_all,
+    },
     log::{Log, Mirror, Recovery, Role, Term},
     source::{
-        Endpoint, Health, Resume, Sink, bsync,
-        repos::Repositories,
+        Endpoint, Health, Protocol, Resume, Sink,
+        accounts::{Directory, Internet, Web},
+        bsync,
         socket::{Consumer, Dialer, Websockets},
     },
     store::StoreError,
@@ -29,8 +35,11 @@ pub struct Sources {
     pub cursor: Option<u64>,
     pub stream_timeout: Duration,
     pub resync_grace: Duration,
-    /// Where a repository is fetched from when the stream says that it was replaced.
-    pub repos: Option<Arc<dyn Repositories>>,
+    /// Where the accounts that have to be fetched are found.
+    pub directory: Option<Directory>,
+    pub web: Arc<dyn Web>,
+    /// Whether accounts are fetched when they are asked about.
+    pub is_on_demand: bool,
     pub dialer: Arc<dyn Dialer>,
     pub labelers: Vec<Endpoint>,
     pub bsync: Option<Arc<dyn bsync::MuteLog>>,
@@ -44,7 +53,9 @@ impl Default for Sources {
             cursor: None,
             stream_timeout: Duration::from_secs(30),
             resync_grace: Duration::from_secs(600),
-            repos: None,
+            directory: None,
+            web: Arc::new(Internet::default()),
+            is_on_demand: false,
             dialer: Arc::new(Websockets),
             labelers: Vec::new(),
             bsync: None,
@@ -92,6 +103,7 @@ pub struct Duties {
     pub mirror: Arc<Mirror>,
     pub watched: Watched,
     pub log_retention: Duration,
+    pub keeps_only_wanted: bool,
 }
 
 impl Duties {
@@ -127,13 +139,27 @@ impl Duties {
             Consumer::new(endpoint, dialer, resume, sink_of(true), health, timeout).run()
         };
         if let Some((endpoint, health)) = stream.clone() {
+            let may_be_pds = sources.is_on_demand && endpoint.protocol == Protocol::Firehose;
+            let followed =
+                (may_be_pds && sources.dialer.is_pds(&endpoint).await).then(|| endpoint.service());
+            let errands = sources.directory.clone().map(|directory| Errands {
+                directory,
+                web: sources.web.clone(),
+                recovery: self.recovery.clone(),
+                mirror: self.mirror.clone(),
+                sink: sink.clone(),
+                stream: health.clone(),
+                has_mutes: endpoint.has_mutes,
+                keeps_only_wanted: self.keeps_only_wanted,
+                followed,
+            });
             let repairer = Repairer {
                 recovery: self.recovery.clone(),
                 sink: sink.clone(),
                 stream: health.clone(),
                 grace: sources.resync_grace,
-                repos: sources.repos.clone(),
-                has_mutes: endpoint.has_mutes,
+                fetcher: errands.map(Fetcher::new),
+                positions: sources.is_on_demand.then(|| self.mirror.positions()),
             };
             tasks.spawn(repairer.run());
             tasks.spawn(consume(endpoint, health, sources.cursor));

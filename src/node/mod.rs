@@ -81,7 +81,10 @@ pub struct Node {
 
 impl Node {
     pub async fn start(store: Arc<dyn Store>, mut options: NodeOptions) -> Result<Self> {
-        let archive = options.sources.archive.take();
+        let (archive, is_on_demand) =
+            (options.sources.archive.take(), options.sources.is_on_demand);
+        // A backfill is whole only with all of the stream beside it.
+        let keeps_only_wanted = is_on_demand && archive.is_none();
         let (stream, mirror) = (options.sources.stream.clone(), Arc::<Mirror>::default());
         let watched = Watched::new(options.sources);
         let (sources, reported) = (watched.healths(), watched.healths());
@@ -101,7 +104,8 @@ impl Node {
         if let Ok(notes) = recovery.log.notes().await {
             crate::ingest::bulk::tidy(&options.gate.data_dir, &*store, &notes);
         }
-        let (ingest, writer) = Ingest::new(recovery.clone(), Some(gate.clone()));
+        let (ingest, mut writer) = Ingest::new(recovery.clone(), Some(gate.clone()));
+        writer.keeps_only_wanted = keeps_only_wanted;
         let bar = ProgressBar::hidden().with_message("starting");
         let own_load = archive.is_some().then(|| bar.clone());
         let setup = Setup {
@@ -132,6 +136,7 @@ impl Node {
             mirror,
             watched,
             log_retention: options.log_retention,
+            keeps_only_wanted,
         };
 
         let (mut front, mut back) = (Tasks::default(), Tasks::default());

@@ -8,9 +8,10 @@ use url::Url;
 use super::{Archive, NodeOptions, Sources};
 use crate::source::{
     Endpoint, Protocol,
+    accounts::Directory,
+    address::resolves_privately,
     compressed::Compressed,
     labelers,
-    repos::Repositories,
     socket::Websockets,
     xrpc::{Redirects, Remote, http_url},
 };
@@ -29,13 +30,31 @@ pub struct SourceSettings {
     pub backfill: bool,
     pub api_key: Option<String>,
     pub no_disk_check: bool,
-    pub refetch_from: Option<String>,
-    pub follow_redirects: bool,
+    pub on_demand: bool,
+    pub directory: Option<String>,
     pub labelers: Vec<String>,
     /// Each DID, and the URL that alone may speak for it.
     pub authorities: Vec<(String, Option<String>)>,
     pub bsync: Option<String>,
     pub bsync_key: Option<String>,
+}
+
+/// A private network's DIDs are never sent to the public directory unasked.
+fn directory(named: Option<Url>, stream: &Endpoint) -> Option<Directory> {
+    if let Some(url) = named {
+        return Some(Directory::Plc {
+            is_private: resolves_privately(&url).unwrap_or(url.scheme() == "http"),
+            url,
+        });
+    }
+    match resolves_privately(&stream.service()).unwrap_or(!stream.is_encrypted()) {
+        false => {
+            Some(Directory::Plc { url: "https://plc.directory".parse().ok()?, is_private: false })
+        }
+        true => {
+            (stream.protocol == Protocol::Firehose).then(|| Directory::OneHost(stream.service()))
+        }
+    }
 }
 
 impl SourceSettings {
@@ -52,20 +71,24 @@ impl SourceSettings {
 
         let stream = self.stream.map(|url| url.parse::<Endpoint>()).transpose();
         let mut stream = stream.map_err(anyhow::Error::msg).context("--stream")?;
+        let named = self.directory.as_deref().map(http_url).transpose().context("--directory")?;
+        let directory = stream.as_ref().and_then(|stream| directory(named, stream));
+        if self.on_demand {
+            let protocol = stream.as_ref().map(|stream| stream.protocol);
+            anyhow::ensure!(
+                protocol.is_some_and(|protocol| protocol != Protocol::Tap),
+                "--on-demand needs a Jetstream or a relay as --stream, to keep every account current"
+            );
+            anyhow::ensure!(
+                matches!(directory, Some(Directory::Plc { .. })),
+                "--on-demand needs --directory, since the stream's host is not a public address"
+            );
+        }
         if let Some(stream) = &mut stream {
-            stream.refetches_on_return =
-                stream.protocol.is_jetstream() && self.refetch_from.is_some();
+            stream.can_fetch = directory.is_some();
             stream.is_quiet |= self.quiet_stream;
             stream.has_mutes = self.stream_mutes;
         }
-        let firehose = stream.as_ref().filter(|stream| stream.protocol == Protocol::Firehose);
-        let repos =
-            self.refetch_from.as_deref().map(http_url).transpose().context("--refetch-from")?;
-        let redirects =
-            if self.follow_redirects { Redirects::ToServers } else { Redirects::Nowhere };
-        let repos = repos
-            .or(firehose.map(Endpoint::service))
-            .map(|host| Remote::new(host, None, redirects));
         let is_compressed =
             self.is_compressed.unwrap_or(stream.as_ref().is_some_and(Endpoint::is_encrypted));
         let archive = match &stream {
@@ -90,7 +113,9 @@ impl SourceSettings {
             labelers,
             stream_timeout: self.stream_timeout.unwrap_or(usual.stream_timeout),
             resync_grace: self.resync_grace.unwrap_or(usual.resync_grace),
-            repos: repos.transpose()?.map(|host| Arc::new(host) as Arc<dyn Repositories>),
+            directory,
+            web: usual.web,
+            is_on_demand: self.on_demand,
             dialer: if is_compressed { Arc::new(Compressed) } else { Arc::new(Websockets) },
             bsync: bsync.map(|remote| Arc::new(remote) as _),
         };

@@ -59,8 +59,8 @@ impl Builder {
         backfill(bool) => sources.backfill;
         /// The archive's API key.
         api_key(impl Into<String>) => sources.api_key as Some;
-        /// Fetches repositories from this PDS or relay when they need it.
-        refetch_from(impl Into<String>) => sources.refetch_from as Some;
+        /// Where DIDs are resolved, to fetch accounts from their own servers.
+        directory(impl Into<String>) => sources.directory as Some;
         /// Follows mutes from the bsync at this URL.
         bsync(impl Into<String>) => sources.bsync as Some;
         /// bsync's API key.

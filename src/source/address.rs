@@ -38,8 +38,13 @@ pub fn is_public(address: IpAddr) -> bool {
 /// Whether a URL's host has addresses, and none of them is public.
 pub async fn is_private(url: &Url) -> bool {
     let url = url.clone();
-    let addresses = crate::chaos::blocking(move || url.socket_addrs(|| None)).await;
-    addresses.is_ok_and(|all| !all.is_empty() && all.iter().all(|address| !is_public(address.ip())))
+    crate::chaos::blocking(move || resolves_privately(&url) == Some(true)).await
+}
+
+/// The same, or `None` if it has no addresses just now. Blocks.
+pub fn resolves_privately(url: &Url) -> Option<bool> {
+    let addresses = url.socket_addrs(|| None).ok().filter(|all| !all.is_empty())?;
+    Some(addresses.iter().all(|address| !is_public(address.ip())))
 }
 
 #[cfg(test)]

@@ -52,9 +52,8 @@ pub struct Endpoint {
     url: Url,
     /// Labelers that this host may not speak for, because the operator has named theirs.
     pub foreign_labelers: Vec<Did>,
-    /// Whether to fetch each account that becomes active. Jetstream sends none of the older records
-    /// of one that moved, or that was taken down when it crawled.
-    pub refetches_on_return: bool,
+    /// Whether there is somewhere to fetch an account from, when this host may not have told all.
+    pub can_fetch: bool,
     /// Whether its host may have nothing to send, so that silence after a replay is not lag.
     pub is_quiet: bool,
     /// Whether it is private, and its mute records are all the mutes. Otherwise anyone can publish one.
@@ -108,7 +107,7 @@ impl Endpoint {
             protocol,
             url,
             foreign_labelers: Vec::new(),
-            refetches_on_return: false,
+            can_fetch: false,
             is_quiet,
             has_mutes: false,
         }

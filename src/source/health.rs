@@ -1,6 +1,7 @@
 //! How a source is doing in this process.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -37,9 +38,25 @@ struct State {
     lag: Option<(Duration, Instant)>,
     passed: Duration,
     last_logged: Option<Instant>,
+    has_begun: bool,
+    fetches: Fetches,
+}
+
+/// What the fetcher has to do, and what has gone wrong.
+#[derive(Clone, Default)]
+pub struct Fetches {
+    pub wanted: u64,
+    pub unreachable: u64,
+    /// Attempts, by cause.
+    pub failures: BTreeMap<&'static str, u64>,
 }
 
 impl State {
+    fn may_log(&mut self) -> bool {
+        let may = self.last_logged.is_none_or(|time| time.elapsed() >= LOG_INTERVAL);
+        self.last_logged = if may { Some(Instant::now()) } else { self.last_logged };
+        may
+    }
     fn lag(&self) -> Option<Duration> {
         self.lag.map(|(lag, as_of)| lag + as_of.elapsed())
     }
@@ -68,7 +85,31 @@ impl Health {
 
     pub fn set_connected(&self) {
         let state = &mut *self.lock();
-        (state.connected, state.last_error) = (true, None);
+        (state.connected, state.last_error, state.has_begun) = (true, None, true);
+    }
+
+    /// Whether it has been connected, so that from here on nothing is missed unnoticed.
+    pub fn has_begun(&self) -> bool {
+        self.lock().has_begun
+    }
+
+    pub fn fetches(&self) -> Fetches {
+        self.lock().fetches.clone()
+    }
+
+    pub fn count_fetches(&self, wanted: u64, unreachable: u64) {
+        let fetches = &mut self.lock().fetches;
+        (fetches.wanted, fetches.unreachable) = (wanted, unreachable);
+    }
+
+    /// Counts a failed fetch, and logs it unless something was logged a moment ago.
+    pub fn fail_fetch(&self, kind: &'static str, cause: impl FnOnce() -> String) {
+        let state = &mut *self.lock();
+        *state.fetches.failures.entry(kind).or_default() += 1;
+        if state.may_log() {
+            let cause: String = cause().chars().take(400).collect();
+            tracing::warn!(cause, "could not fetch an account; trying again later");
+        }
     }
 
     pub fn set_disconnected(&self, cause: Option<&str>) {
@@ -80,9 +121,7 @@ impl Health {
     /// Counts a bad event, and logs it unless another was logged a moment ago.
     pub fn reject(&self, cause: &str) {
         let rejected = self.rejected.fetch_add(1, Relaxed) + 1;
-        let last_logged = &mut self.lock().last_logged;
-        if last_logged.is_none_or(|time| time.elapsed() >= LOG_INTERVAL) {
-            *last_logged = Some(Instant::now());
+        if self.lock().may_log() {
             let cause: String = cause.chars().take(300).collect();
             tracing::warn!(source = self.url, rejected, cause, "skipped a bad event");
         }

@@ -73,7 +73,11 @@ impl Intake {
                 self.is_latest(did, account.status_seq)
             }
             Event::Account { did, account } => {
-                if endpoint.refetches_on_return && account.status == Status::Active {
+                // Jetstream may lack the records of an account that has moved, or was away during its crawl.
+                if endpoint.can_fetch
+                    && endpoint.protocol.is_jetstream()
+                    && account.status == Status::Active
+                {
                     refetch = Some((did.clone(), Rev::default()));
                 }
                 true

@@ -1,5 +1,6 @@
 //! Where events come from. Each wire or file format has one file, and all decode to [`Event`].
 
+pub mod accounts;
 pub mod address;
 pub mod archive;
 pub mod bsync;

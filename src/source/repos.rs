@@ -14,7 +14,7 @@ use super::{
     xrpc,
     xrpc::{Refusal, Remote},
 };
-use crate::graph::{Did, Event, Micros};
+use crate::graph::{Did, Event, Micros, Status};
 
 #[derive(Deserialize)]
 struct Listing {
@@ -30,26 +30,26 @@ pub struct Listed {
 }
 
 impl Listed {
+    pub fn active(did: &Did) -> Self {
+        Self { did: did.clone(), active: Some(true), status: None }
+    }
+
     /// Some hosts serve an inactive account's repository all the same, which shows nothing of the
-    /// account. It is taken as the refusal that others give.
+    /// account. It is taken as the refusal that others give. One that is merely throttled is no such case.
     pub fn refusal(&self) -> Option<Fetched> {
-        let error = format!(
-            "{:.40}",
-            self.status.as_deref().unwrap_or("inactive").escape_debug().to_string()
-        );
-        (self.active == Some(false)).then_some(Fetched::Unserved { error })
+        let status: Status = self.status.as_deref().unwrap_or("deactivated").parse().ok()?;
+        (self.active == Some(false) && status != Status::Active)
+            .then(|| Fetched::Unserved { error: status.name().into() })
     }
 }
 
-/// Serves repositories: a real host, or a simulation's.
+/// Serves repositories: a host that the operator named, or an account's own.
 #[async_trait]
 pub trait Repositories: Send + Sync {
     async fn get_repo(&self, did: &Did) -> Result<Repo>;
 
     /// What the host says of the account, if it says anything.
-    async fn status(&self, _: &Did) -> Option<Listed> {
-        None
-    }
+    async fn status(&self, did: &Did) -> Option<Listed>;
 }
 
 #[async_trait]
@@ -104,7 +104,8 @@ pub async fn fetch_repo(
     Ok(Fetched::Whole(repo))
 }
 
-fn unserved(error: &anyhow::Error) -> Option<Fetched> {
+/// The host's word that the account is inactive or gone, if that is what its refusal says.
+pub fn unserved(error: &anyhow::Error) -> Option<Fetched> {
     let reply: serde_json::Value =
         serde_json::from_str(&error.downcast_ref::<Refusal>()?.body).ok()?;
     let error = reply["error"].as_str()?;

@@ -90,7 +90,7 @@ impl Remote {
                 };
                 ensure!(
                     is_allowed,
-                    "the host redirects elsewhere, to {}. Only HTTPS is followed, and from a relay only with --follow-redirects",
+                    "the host redirects elsewhere, to {}. Only HTTPS is followed, and from a relay only with `backfill --follow-redirects`",
                     to.origin().ascii_serialization()
                 );
                 request.headers_mut().remove(header::AUTHORIZATION);
@@ -204,7 +204,7 @@ pub async fn json<T: DeserializeOwned>(reply: Response) -> Result<T> {
 
 /// `Retry-After` is a number of seconds or a date. A PDS sends `RateLimit-Reset` instead, as a Unix
 /// time; by the draft standard that is a number of seconds too.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let date = |name| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text(name)?).ok();
     // By the host's own clock, if it tells it.

@@ -68,6 +68,11 @@ export class Trial {
     return opened;
   }
 
+  /** The flags that let an instance fetch accounts from their own servers. */
+  get directory() {
+    return ["--directory", `http://127.0.0.1:${this.#plc.port}`];
+  }
+
   async anotherPds() {
     return this.own(await startPds(this.#plc, this.#path("pds")));
   }

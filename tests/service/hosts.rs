@@ -196,12 +196,14 @@ async fn an_account_that_was_not_served_is_fetched_on_its_return(site: Site) {
 }
 
 #[tokio::test]
-async fn with_a_host_to_fetch_from_an_account_that_jetstream_never_crawled_is_fetched() {
-    let repo = car("a", 1, &[block("a", "b", "r1", 1)]).await;
+async fn an_account_that_jetstream_never_crawled_is_fetched_when_it_is_active() {
+    let a = &http::plc("a");
+    let repo = car(a, 1, &[block(a, "b", "r1", 1)]).await;
     let (site, pds) = (Site::embedded().await, Upstream::new(None, move |_| repo.clone()).await);
-    let scene = Scene::new(&site, V2, &["--refetch-from", &pds.url]).await;
-    scene.play([account("a", "active")]).await;
-    comes_to(&scene, ("a", "b"), "blocking").await;
+    let directory = pds.directory().await;
+    let scene = Scene::new(&site, V2, &["--directory", &directory.url]).await;
+    scene.play([account(a, "active")]).await;
+    comes_to(&scene, (a, "b"), "blocking").await;
 }
 
 #[tokio::test]

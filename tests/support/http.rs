@@ -55,9 +55,25 @@ impl Upstream {
         Self { url, _accepting: AbortOnDropHandle::new(accepting) }
     }
 
+    /// A directory that names this server for every account.
+    pub async fn directory(&self) -> Self {
+        let url = self.url.clone();
+        Self::new(None, move |call| document(&call.method, &url)).await
+    }
+
     pub fn socket(&self, path: &str) -> String {
         self.url.replace("http", "ws") + path
     }
+}
+
+pub fn document(did: &str, server: &str) -> axum::Json<Value> {
+    let service = serde_json::json!({"id": "#atproto_pds", "type": "AtprotoPersonalDataServer", "serviceEndpoint": server});
+    axum::Json(serde_json::json!({"id": did, "service": [service]}))
+}
+
+/// A `did:plc` that spells a short name.
+pub fn plc(name: &str) -> String {
+    format!("did:plc:{name:7<24}")
 }
 
 type Answer = Arc<dyn Fn(Call) -> Response<Body> + Send + Sync>;

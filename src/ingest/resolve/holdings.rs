@@ -22,8 +22,8 @@ impl Workspace {
         let is_queued = self.pending(did).values().any(|pending| pending.repair == Repair::Refetch);
         let mut held = self.account(did).held;
         match step {
-            Step::Want { parts, asked, fetch, gap } => {
-                let is_lacking = !held.is_current(parts, gap);
+            Step::Want { parts, asked, fetch, gaps } => {
+                let is_lacking = !held.is_current(parts, gaps);
                 // A fetch that is under way began before a new part's events were kept.
                 if is_lacking && !(is_queued && held.wanted.contains(parts)) {
                     let latest =
@@ -38,14 +38,14 @@ impl Workspace {
                 }
             }
             _ if !held.is_wanted() => {}
-            Step::Answered { parts, as_of, is_served } => {
+            Step::Answered { parts, gaps, is_served } => {
                 held.served |= if is_served { parts } else { Parts::empty() };
                 match is_queued {
                     true if held.fetch == Fetch::Unreachable => held.fetch = Fetch::Later,
                     true => {}
                     false => {
-                        (held.answered, held.as_of, held.fetch) =
-                            (parts & held.wanted, as_of, Fetch::None)
+                        (held.answered, held.gaps, held.fetch) =
+                            (parts & held.wanted, gaps, Fetch::None)
                     }
                 }
                 // The other part's older records are not the repository's past, and may yet be loaded.

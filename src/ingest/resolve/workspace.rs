@@ -102,7 +102,8 @@ impl Workspace {
             let sweeps = new.erased_before > old.erased_before
                 || new.floor != old.floor
                 || new.awaiting == Awaiting::Nothing && old.awaiting != new.awaiting;
-            let vouches = new.held.as_of != old.held.as_of || new.held.served != old.held.served;
+            let vouches = !old.held.answered.contains(new.held.answered)
+                || (new.held.gaps, new.held.served) != (old.held.gaps, old.held.served);
             let comes_first = new.status == Status::Active && !sweeps && !vouches;
             if comes_first { &mut changes } else { &mut last }
                 .push(Change::Account { did, account: new });

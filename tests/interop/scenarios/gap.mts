@@ -44,7 +44,7 @@ export const gap: Scenario[] = [
     needs: "jetstream",
     async run(trial) {
       const newer = await missUnblocks(trial, "new");
-      await trial.blocksieve.serve(newer.v2);
+      await trial.blocksieve.serve(newer.v2, ...trial.directory);
       await until("the gap is noticed", async () => (await trial.blocksieve.stream()).gaps > 0);
       await trial.blocksieve.backfill("--jetstream", newer.url);
       await isHealed(trial);
@@ -56,7 +56,7 @@ export const gap: Scenario[] = [
     async run(trial) {
       const newer = await missUnblocks(trial, address);
       await trial.blocksieve.backfill("--jetstream", newer.url);
-      await trial.blocksieve.serve(newer.v2);
+      await trial.blocksieve.serve(newer.v2, ...trial.directory);
       await isHealed(trial);
     },
   })),

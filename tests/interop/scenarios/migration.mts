@@ -1,6 +1,6 @@
 // An account moves in. Its new PDS announces a revision above that of the repository it serves.
 
-import { firehose, pdsUrl } from "../hosts/pds.mts";
+import { firehose } from "../hosts/pds.mts";
 import type { Proxy } from "../support/proxy.mts";
 import type { Scenario, Trial } from "../trial.mts";
 
@@ -42,7 +42,7 @@ export const migration: Scenario[] = [
     needs: "jetstream",
     async run(trial) {
       const { v2 } = await trial.jetstream();
-      await moveIn(trial, v2, undefined, "--refetch-from", pdsUrl(trial.pds));
+      await moveIn(trial, v2, undefined, ...trial.directory);
     },
   },
   {

@@ -42,7 +42,7 @@ export const returning = (["deactivated", "takendown"] as const).flatMap((absenc
       const away = await absentee(trial, absence);
       const jetstream = await trial.jetstream();
       // Jetstream fetches the repository on that #sync. After a takedown it has nothing to give.
-      const flags = absence === "takendown" ? ["--refetch-from", pdsUrl(trial.pds)] : [];
+      const flags = absence === "takendown" ? trial.directory : [];
       await trial.blocksieve.serve(jetstream.v2, ...flags);
       await trial.blocksieve.backfill("--jetstream", jetstream.url);
       await returns(trial, away);

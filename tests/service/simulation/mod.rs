@@ -13,6 +13,7 @@ mod loads;
 mod moves;
 mod network;
 mod server;
+mod servers;
 mod truth;
 mod world;
 

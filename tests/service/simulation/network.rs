@@ -1,4 +1,4 @@
-//! The stream and the `getRepo` by which the instances hear from the hosts, in each real protocol.
+//! The stream by which the instances hear from the hosts, in each real protocol.
 
 use std::{
     collections::BTreeSet,
@@ -7,15 +7,10 @@ use std::{
 };
 
 use async_trait::async_trait;
-use blocksieve::unstable::{
-    graph::Did,
-    source::{
-        Endpoint, Protocol,
-        file::repo::{self, Repo},
-        repos::Repositories,
-        socket::{Dialer, Socket},
-        xrpc::Refusal,
-    },
+use blocksieve::unstable::source::{
+    Endpoint, Protocol,
+    repos::Repositories,
+    socket::{Dialer, Socket},
 };
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::DuplexStream;
@@ -24,11 +19,7 @@ use tokio_tungstenite::{
     tungstenite::{self, http::Response, protocol::Role},
 };
 
-use super::{
-    hosts::Hosts,
-    truth::{ACCOUNTS, Step, name},
-    world::pause,
-};
+use super::{hosts::Hosts, truth::Step};
 use crate::support::*;
 
 const LEAST_TIME_CURSOR: u64 = 1_000_000_000_000_000;
@@ -46,6 +37,8 @@ pub struct Wire {
     /// The next replay sends one event, then the newest, and is cut.
     pub skips_ahead: bool,
     pub ignores_acks: bool,
+    /// The accounts' servers sometimes fail, or limit our rate.
+    pub are_servers_flaky: bool,
     /// Accounts do little, as at night.
     pub is_sleepy: bool,
     /// Tap's events that are not to be sent again.
@@ -192,34 +185,5 @@ impl Dialer for Network {
             next,
         ));
         Ok(Box::new(WebSocketStream::from_raw_socket(near, Role::Client, None).await))
-    }
-}
-
-#[async_trait]
-impl Repositories for Network {
-    /// Slowly, so that commits race it on both sides.
-    async fn get_repo(&self, did: &Did) -> anyhow::Result<Repo> {
-        let author = (0..ACCOUNTS).find(|&account| name(account) == **did).unwrap();
-        pause(1..700).await;
-        let (status, rev, records) = {
-            let hosts = self.hosts();
-            (
-                hosts.truth.repositories[author].status.0,
-                hosts.rev(author),
-                hosts.truth.whole(author, ""),
-            )
-        };
-        pause(1..700).await;
-        if status != "active" {
-            self.hosts().refused.insert(author);
-            let error = if status == "deleted" { "RepoNotFound" } else { "RepoDeactivated" };
-            return Err(Refusal {
-                status: reqwest::StatusCode::BAD_REQUEST,
-                body: json!({"error": error}).to_string(),
-                wait: None,
-            }
-            .into());
-        }
-        repo::read(&car_at(did, &rev, &records).await[..]).await
     }
 }

@@ -13,7 +13,7 @@ use blocksieve::{
         graph::{Event, Flags, MuteScope, Subject},
         ingest::{LocalSink, declare_complete},
         log::Destination,
-        source::{Protocol, cursors},
+        source::{Protocol, accounts::Directory, cursors},
         store::{Entry, Row},
     },
 };
@@ -97,7 +97,11 @@ impl World {
                 sources: Sources {
                     stream: (number != READER).then(|| self.network.endpoint()),
                     resync_grace: Duration::from_secs(3),
-                    repos: Some(Arc::new(self.network.clone())),
+                    directory: Some(Directory::Plc {
+                        url: "https://directory".parse().unwrap(),
+                        is_private: false,
+                    }),
+                    web: Arc::new(self.network.clone()),
                     dialer: Arc::new(self.network.clone()),
                     bsync: self
                         .bsync

@@ -1,0 +1,87 @@
+//! From a DID to the account's own server.
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::StatusCode;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use super::{Host, Place};
+use crate::{graph::Did, source::xrpc::Refusal};
+
+/// Where accounts are found.
+#[derive(Clone)]
+pub enum Directory {
+    /// A PLC directory; and for a `did:web`, the host that it names.
+    Plc {
+        url: Url,
+        /// Only then may its documents name private addresses.
+        is_private: bool,
+    },
+    /// There is none, but the stream's host has its accounts or redirects to their servers.
+    OneHost(Url),
+}
+
+#[derive(Deserialize)]
+struct Document {
+    id: String,
+    #[serde(default)]
+    service: Vec<Value>,
+}
+
+impl Directory {
+    /// Who is to be asked where the account is.
+    pub fn place_of(&self, did: &Did) -> Result<Place> {
+        match (self, did.strip_prefix("did:web:")) {
+            (Self::Plc { is_private, .. }, Some(host)) => {
+                ensure!(!host.contains(':'), "a did:web with a path is no account");
+                // The protocol's one exception to HTTPS, for trials.
+                let port = host.strip_prefix("localhost%3A").filter(|_| *is_private);
+                let url = match port {
+                    Some(port) => format!("http://localhost:{}", port.parse::<u16>()?),
+                    None => format!("https://{}", host.replacen("%3A", ":", 1)),
+                };
+                Ok(Place { url: url.parse()?, may_be_private: port.is_some() })
+            }
+            (Self::Plc { .. }, None) if !did.starts_with("did:plc:") => {
+                bail!("only did:plc and did:web are accounts")
+            }
+            (Self::Plc { url, .. } | Self::OneHost(url), _) => {
+                Ok(Place { url: url.clone(), may_be_private: true })
+            }
+        }
+    }
+
+    /// `host` is that of [`Directory::place_of`]. `None` if there is no such account.
+    pub async fn server_of(&self, host: &Host, did: &Did) -> Result<Option<Place>> {
+        let &Self::Plc { is_private, .. } = self else { return Ok(Some(host.place.clone())) };
+        let is_plc = did.starts_with("did:plc:");
+        let document: Document =
+            match host.json(host.url(if is_plc { did } else { ".well-known/did.json" }, &[])).await
+            {
+                Err(error) if is_plc && error.downcast_ref().is_some_and(denies_the_did) => {
+                    return Ok(None);
+                }
+                document => document?,
+            };
+        ensure!(document.id == **did, "the document is of another DID");
+        let is_pds = |service: &&Value| {
+            let id = service["id"].as_str().unwrap_or_default();
+            id.strip_prefix(&**did).unwrap_or(id) == "#atproto_pds"
+        };
+        let Some(service) = document.service.iter().find(is_pds) else { return Ok(None) };
+        let named: Url = service["serviceEndpoint"]
+            .as_str()
+            .context("the document's server is no URL")?
+            .parse()?;
+        let url = named.origin().ascii_serialization().parse()?;
+        Ok(Some(Place { url, may_be_private: is_private && host.place.may_be_private }))
+    }
+}
+
+/// Any web server gives a bare 404, and a mistyped `--directory` must not make everyone unblocked.
+fn denies_the_did(Refusal { status, body, .. }: &Refusal) -> bool {
+    let message = serde_json::from_str::<Value>(body).unwrap_or_default()["message"].take();
+    matches!(*status, StatusCode::NOT_FOUND | StatusCode::GONE)
+        && message.as_str().is_some_and(|message| message.starts_with("DID not"))
+}
