@@ -143,7 +143,7 @@ pub async fn import(args: ImportArgs) -> Result<()> {
     target.close().await?;
     if total.keyless > 0 {
         eprintln!(
-            "note: {} record(s) had no rkey. An unblock on the stream will not remove them; only a resync of their author will",
+            "note: {} record(s) had no rkey. An unblock on the stream cannot name them, so it will have their author fetched whole",
             total.keyless
         );
     }

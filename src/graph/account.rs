@@ -185,8 +185,8 @@ pub enum Repair {
     Archive,
     /// Likewise, but nothing was announced: the archive holds the repository as it crawled it.
     Crawl,
-    /// An archive's row may be of its crawl or a lone commit. If we hold anything older, this becomes
-    /// a refetch, and is never pending itself.
+    /// An archive's row or Tap's may be of a whole repository, or not. If we hold anything older, this
+    /// becomes a refetch, and is never pending itself.
     Doubt,
     /// They follow in a file that is being imported.
     File,

@@ -63,6 +63,13 @@ pub struct RecordKey {
 }
 
 impl RecordKey {
+    /// Begins the key that is made for a record that was imported without one.
+    pub const DERIVED: &str = "csv:";
+
+    /// Whether no delete on a stream will ever name it.
+    pub fn is_derived(&self) -> bool {
+        self.rkey.starts_with(Self::DERIVED)
+    }
     pub fn new(author: Did, collection: Collection, rkey: Rkey) -> Self {
         Self { author, collection, rkey: rkey.into() }
     }

@@ -17,6 +17,8 @@ pub struct Intake {
     chains: Chains,
     /// Tap's number for each account's latest status on this connection.
     statuses: HashMap<Did, u64>,
+    /// The revision of each repository that Tap has lately fetched and sent.
+    resent: HashMap<Did, Rev>,
     /// The date of the last event on a firehose.
     clock: Micros,
 }
@@ -84,6 +86,18 @@ impl Intake {
             }
             _ => endpoint.has_mutes || !event.is_published_mute(),
         });
+        // Tap sends a repository that it has fetched without a word of what has gone from it.
+        let is_fetched =
+            endpoint.can_fetch && endpoint.protocol == Protocol::Tap && envelope.dated.is_none();
+        if let Some(Event::Record { key, record }) = events.first().filter(|_| is_fetched) {
+            if self.resent.len() >= STATUSES_REMEMBERED {
+                self.resent.clear();
+            }
+            if self.resent.insert(key.author.clone(), record.rev) != Some(record.rev) {
+                let resync = Resync { rev: record.rev, time: record.seen, repair: Repair::Doubt };
+                events.insert(0, Event::Resync { did: key.author.clone(), resync });
+            }
+        }
         if let Some((did, rev)) = refetch {
             let time = envelope.time.unwrap_or_else(Micros::now);
             // First, so that the commit counts as new whatever its revision.

@@ -274,3 +274,42 @@ async fn a_host_with_no_dictionary_is_followed_without_compression() {
     host.accept().await.send(as_v2(&block("a", "b", "r1", 1), 1).to_string()).await;
     comes_to(&instance, ("a", "b"), "blocking").await;
 }
+
+#[tokio::test]
+async fn an_unblock_of_a_record_that_was_imported_without_a_key_has_its_author_fetched() {
+    let (site, a) = (Site::embedded().await, &http::plc("a"));
+    assert!(
+        site.import(
+            format!("kind,actor,subject\nblock,{a},did:web:gone\nblock,{a},did:web:kept\n"),
+            &[]
+        )
+        .await
+        .0
+    );
+    let repo = car(a, 3, &[block(a, "kept", "r2", 2)]).await;
+    let pds = Upstream::new(None, move |_| repo.clone()).await;
+    let directory = pds.directory().await;
+    let scene = Scene::new(&site, V2, &["--directory", &directory.url]).await;
+    scene.play([delete(a, "block", "r1", 3)]).await;
+    comes_to(&scene, (a, "gone"), "").await;
+    assert_eq!(scene.flags(a, "kept").await, "blocking");
+}
+
+#[tokio::test]
+async fn a_repository_that_tap_sends_again_is_fetched_for_what_has_gone() {
+    let (site, a, tap) = (Site::embedded().await, &http::plc("a"), Host::new(TAP).await);
+    let repo = car(a, 5, &[block(a, "kept", "r2", 5)]).await;
+    let pds = Upstream::new(None, move |_| repo.clone()).await;
+    let directory = pds.directory().await;
+    let instance = site.serve(&["--stream", &tap.url, "--directory", &directory.url]).await;
+    let mut connection = tap.accept().await;
+    for (id, event, expected) in
+        [(1, block(a, "gone", "r1", 1), "blocking"), (2, block(a, "kept", "r2", 5), "")]
+    {
+        let mut message = as_tap(&event, id);
+        message["record"]["live"] = false.into();
+        connection.send(message.to_string()).await;
+        comes_to(&instance, (a, "gone"), expected).await;
+    }
+    assert_eq!(instance.flags(a, "kept").await, "blocking");
+}

@@ -73,6 +73,8 @@ pub async fn load(
     };
     let taken = load_wholes(store, arrivals, bounds, &mut work).await?;
 
+    work.keyless = find_keyless(store, &arrivals[..taken], bounds, &work).await?;
+
     // Any other account may gain a resync too, when it returns, but then none of its own matter.
     let awaited = events().filter_map(|event| match event {
         Event::Account { did, .. } => {
@@ -100,6 +102,39 @@ pub async fn load(
         work.stored_notes = store.notes().await?;
     }
     Ok((work, taken))
+}
+
+/// A delete names only a key. If we hold nothing under it, it may be of a record that came without one.
+async fn find_keyless(
+    store: &dyn Rows,
+    arrivals: &[Arrival<'_>],
+    bounds: Bounds<'_>,
+    work: &Workspace,
+) -> Result<Vec<Did>> {
+    let unmatched = arrivals
+        .iter()
+        .filter(|arrival| arrival.is_live && !bounds.keeps_only_wanted)
+        .filter_map(|arrival| match arrival.event {
+            Event::Record { key, record }
+                if record.body.is_none() && key.collection.is_public() =>
+            {
+                // A fetch leaves no such record.
+                let was_fetched = work.accounts[&key.author].old.floor_time.is_some();
+                (work.records[key].old.is_none() && !was_fetched).then_some(&key.author)
+            }
+            _ => None,
+        });
+    let reads = distinct(unmatched).into_iter().map(async |did: Did| {
+        let records = read_whole(store, &did, &Collection::PUBLIC, bounds).await?;
+        Result::Ok(
+            records
+                .is_none_or(|records| records.iter().any(|(key, _)| key.is_derived()))
+                .then_some(did),
+        )
+    });
+    let found: Vec<_> =
+        stream::iter(Vec::from_iter(reads)).buffered(REPOSITORIES_IN_FLIGHT).try_collect().await?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// What [`load`] finds in an empty store.

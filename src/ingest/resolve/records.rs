@@ -26,6 +26,9 @@ impl Workspace {
     }
 
     pub fn offer_record(&mut self, key: &RecordKey, record: &Record, is_live: bool) {
+        if is_live && record.body.is_none() && self.keyless.contains(&key.author) {
+            self.ask_for_refetch(&key.author, record.seen);
+        }
         // A row typed into a file has no revision, so no earlier resync speaks for it.
         let is_committed = key.collection.is_public() && record.rev != Rev::default();
         let account = if is_committed { *self.account(&key.author) } else { Default::default() };

@@ -36,6 +36,8 @@ pub struct Workspace {
     pub wholes: HashMap<Did, Vec<usize>>,
     /// Those of them that have too many, so that only the batch's own are here.
     pub unread: Vec<Did>,
+    /// Accounts that have deleted a record which we may hold under a key of our own.
+    pub keyless: Vec<Did>,
     pub sweeps: Edit<Vec<Sweep>>,
     pub accounts: IndexMap<Did, Edit<Account>, RandomState>,
     /// The resyncs that await their replacement records.

@@ -8,8 +8,6 @@ use crate::graph::{
     Subject, is_mistyped_plc, split_record_uri,
 };
 
-/// Begins the key made for a record that came without one.
-const DERIVED_KEY: &str = "csv:";
 /// What databases, spreadsheets and scripts write where there is no value.
 const NO_VALUE: [&str; 12] =
     ["null", "\\n", "none", "nil", "nan", "na", "n/a", "#n/a", "<na>", "(null)", "undefined", "-"];
@@ -44,7 +42,7 @@ pub struct Columns {
 
 /// Whether no live delete will ever name this event's record.
 pub fn has_derived_key(event: &Event) -> bool {
-    matches!(event, Event::Record { key, .. } if key.rkey.starts_with(DERIVED_KEY))
+    matches!(event, Event::Record { key, .. } if key.is_derived())
 }
 
 /// Says so if the event names a `did:plc` that cannot exist.
@@ -294,5 +292,6 @@ impl Columns {
 }
 
 fn derived(subject: &str) -> Result<crate::graph::Rkey> {
-    Ok(format!("{DERIVED_KEY}{:032x}", xxhash_rust::xxh3::xxh3_128(subject.as_bytes())).parse()?)
+    Ok(format!("{}{:032x}", RecordKey::DERIVED, xxhash_rust::xxh3::xxh3_128(subject.as_bytes()))
+        .parse()?)
 }
