@@ -18,6 +18,8 @@ pub enum ErrorKind {
     InvalidInput,
     /// The answer would have had these caveats, which were not allowed. The message says what mends them.
     Incomplete(Caveats),
+    /// An account has not been fetched yet, or its server cannot be reached. Ask again soon.
+    NotKnown,
     /// The store is down, slow or busy. Ask again soon.
     Unavailable,
     /// The sieve was closed, or one of its tasks failed. Open another.

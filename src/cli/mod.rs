@@ -32,7 +32,7 @@ use tracing_subscriber::{EnvFilter, filter::Targets, prelude::*};
 const EXAMPLES: &str = "\
 Examples:
   blocksieve demo
-  blocksieve serve --backfill --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
+  blocksieve serve --on-demand --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
   blocksieve import blocks.csv
   blocksieve check --explain did:plc:… did:plc:…
 

@@ -34,6 +34,9 @@ struct SourceArgs {
     /// The websocket to follow. Its path picks the protocol: Jetstream v1 or v2, a relay or PDS, or Tap
     #[arg(long, value_name = "URL")]
     stream: Option<String>,
+    /// Fetch the accounts that are asked about, and keep only those. With --backfill, answer this way until the load is done
+    #[arg(long, requires = "stream")]
+    on_demand: bool,
     /// First load the archive of the stream's host, a Jetstream v2, if the store has no backfill
     #[arg(long, requires = "stream")]
     backfill: bool,
@@ -188,7 +191,7 @@ impl NodeArgs {
             backfill: sources.backfill,
             api_key: secret(sources.api_key, sources.api_key_file.as_deref())?,
             no_disk_check: sources.no_disk_check,
-            on_demand: false,
+            on_demand: sources.on_demand,
             directory: sources.directory,
             labelers: sources.labeler,
             authorities: sources.authoritative_labeler.iter().map(authority).collect(),

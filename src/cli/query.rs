@@ -60,6 +60,7 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
         *account = args.server.account(account).await?;
     }
     let (client, mut out, mut has_matched) = (args.server.client()?, String::new(), false);
+    let mut is_unanswered = false;
     let mut verdict = |other: &str, flags: Flags, with_mutes: bool| {
         has_matched |= !flags.is_empty();
         match flags.names().collect::<Vec<_>>().join(", ") {
@@ -84,13 +85,20 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
         let reply = client.json(client.read(Method::POST, "/v1/check").json(&body)).await?;
         let lines = args.others.iter().enumerate().map(|(index, other)| {
             let found = items(&reply["matches"]).iter().find(|found| found["index"] == index);
-            verdict(other, found.map_or(Flags::NONE, flags), args.mutes)
+            match found.and_then(|found| found["error"].as_str()) {
+                Some(error) => {
+                    is_unanswered = true;
+                    format!("{other}  no answer: {error}\n")
+                }
+                None => verdict(other, found.map_or(Flags::NONE, flags), args.mutes),
+            }
         });
         let lines = lines.collect();
         client.tell_caveats(&reply);
         out = if args.json { inert(&reply) + "\n" } else { lines };
     }
     stdout().write_all(out.as_bytes())?;
+    anyhow::ensure!(!is_unanswered, "some accounts are not known yet; ask again");
     Ok(if has_matched && args.exit_code { MATCHED.into() } else { ExitCode::SUCCESS })
 }
 
@@ -145,6 +153,10 @@ pub async fn status(args: StatusArgs) -> Result<()> {
         ),
     };
     writeln!(out, "gate      {gate}")?;
+    let [known, wanted, unreachable] =
+        ["known", "wanted", "unreachable"].map(|name| &status["accounts"][name]);
+    let known = known.as_u64().map(|_| format!("{} known, ", count(known))).unwrap_or_default();
+    writeln!(out, "accounts  {known}{} wanted, {} unreachable", count(wanted), count(unreachable))?;
     writeln!(out, "role      {}, at position {}", text(&status["role"]), status["position"])?;
     if let Some(how) = status["coverage"]["establishedBy"].as_str() {
         let from = status["coverage"]["host"].as_str().map(|host| format!(" of {host}"));

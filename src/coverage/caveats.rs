@@ -14,16 +14,22 @@ bitflags::bitflags! {
         const BEHIND = 1 << 3;
         /// Mutes were asked for, and no source of them is current.
         const NO_MUTES = 1 << 4;
+        /// A listing needs the whole network, and only the accounts that were asked about are held.
+        const PARTIAL = 1 << 5;
     }
 }
 
 /// In the order of the bits: the API's name for each, and what it means.
-const ALL: [(&str, &str); 5] = [
+const ALL: [(&str, &str); 6] = [
     ("noBackfill", "older records were never loaded whole"),
     ("oneHost", "only one server was loaded, so outsiders' blocks and lists are missing"),
     ("gap", "a part of the stream was missed"),
     ("behind", "the stream is down or behind, so the latest changes may be missing"),
     ("noMutes", "no source of mutes is current, so \"not muted\" means \"not known\""),
+    (
+        "partial",
+        "this needs the whole network, and only the accounts that were asked about are held",
+    ),
 ];
 
 impl Caveats {

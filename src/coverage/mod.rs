@@ -5,6 +5,7 @@
 //! operator's configuration says which sources there are, never a stranger's record.
 
 mod caveats;
+mod demand;
 mod loaded;
 mod remedy;
 
@@ -38,6 +39,8 @@ pub struct Setup {
     pub max_lag: Duration,
     /// Whether a caveat that a request has not allowed refuses it.
     pub is_strict: bool,
+    /// Whether accounts are fetched when they are asked about.
+    pub is_on_demand: bool,
     /// The flags by which a command reaches this store, for the remedies.
     pub target: String,
     /// How far this instance's own backfill is, while it runs.
@@ -49,6 +52,9 @@ pub struct Verdict {
     pub caveats: Caveats,
     /// Whether a source of all mutes is current. Those that the API was given may be only some.
     pub has_all_mutes: bool,
+    /// While the store lacks the whole network and accounts are fetched on demand, those that were
+    /// fetched since these gaps are known.
+    pub by_account: Option<crate::graph::Gaps>,
     are_labels_behind: bool,
     notes_version: u64,
     expires: Instant,
@@ -61,6 +67,7 @@ pub struct Coverage {
     pub role: watch::Receiver<Role>,
     /// In the order that status lists them.
     pub sources: Vec<Arc<Health>>,
+    pub wishes: demand::Wishes,
     setup: Setup,
     verdict: ArcSwapOption<Verdict>,
     /// Why the instance's tasks have ended, once they have.
@@ -74,8 +81,8 @@ impl Coverage {
         sources: Vec<Arc<Health>>,
         setup: Setup,
     ) -> Self {
-        let (verdict, stopped) = Default::default();
-        Self { gate, mirror, recovery, role, sources, setup, verdict, stopped }
+        let (wishes, verdict, stopped) = Default::default();
+        Self { gate, mirror, recovery, role, sources, wishes, setup, verdict, stopped }
     }
 
     /// The caveats of an answer about these flags and perhaps labels, or why there can be none.
@@ -105,6 +112,12 @@ impl Coverage {
         Ok(caveats)
     }
 
+    /// The caveat of an answer that needs the whole network, or why there can be none.
+    pub fn admit_network(&self, allowed: Caveats) -> Result<Caveats, Error> {
+        let caveats = self.verdict().by_account.map_or(Caveats::empty(), |_| Caveats::PARTIAL);
+        self.refuse(caveats - allowed).map(|()| caveats)
+    }
+
     /// Why traffic should go elsewhere, if it should.
     pub fn readiness(&self) -> Result<(), Error> {
         self.running()?;
@@ -113,7 +126,11 @@ impl Coverage {
             let cause = "the gate is warming up, or cannot confirm the log's head";
             return Err(Error::new(ErrorKind::Unavailable, cause));
         }
-        self.refuse(self.verdict().caveats - Caveats::NO_MUTES)
+        let verdict = self.verdict();
+        if verdict.by_account.is_some() && self.mirror.known.with(|_| ()).is_none() {
+            return Err(Error::new(ErrorKind::Unavailable, "the known accounts are being read"));
+        }
+        self.refuse(verdict.caveats - Caveats::NO_MUTES)
     }
 
     /// Whether checks would be answered from memory.
@@ -191,10 +208,12 @@ impl Coverage {
             });
         let has_mutes =
             if has_mute_source { has_all_mutes } else { notes.contains_key(Note::MUTES) };
+        let has_gap = !open_gaps(&notes, host).is_empty();
+        let is_by_account = self.setup.is_on_demand && (has_gap || !has_the_network(&notes));
         let caveats = [
-            (Caveats::NO_BACKFILL, backfill.is_none()),
-            (Caveats::ONE_HOST, backfill.is_some_and(|run| !run.archive)),
-            (Caveats::GAP, !open_gaps(&notes, host).is_empty()),
+            (Caveats::NO_BACKFILL, !is_by_account && backfill.is_none()),
+            (Caveats::ONE_HOST, !is_by_account && backfill.is_some_and(|run| !run.archive)),
+            (Caveats::GAP, !is_by_account && has_gap),
             (Caveats::BEHIND, is_behind),
             (Caveats::NO_MUTES, !has_mutes),
         ];
@@ -206,6 +225,7 @@ impl Coverage {
                 .filter_map(|(caveat, holds)| holds.then_some(caveat))
                 .collect(),
             has_all_mutes,
+            by_account: is_by_account.then(|| gaps_so_far(&notes)),
             are_labels_behind: labelers.any(|labeler| !self.is_current(&self.state_of(labeler))),
             notes_version,
             expires,

@@ -24,8 +24,10 @@ impl Coverage {
             || self.running_load().unwrap_or_else(|| format!("run `{}`", self.backfill_command()));
         match caveat {
             Caveats::NO_BACKFILL if self.running_load().is_none() => {
-                format!("{}, or {declare} if the whole graph has come another way", load())
-            }
+    format!("{}, or {declare} if the whole graph has come another way, or serve with `--on-demand`", load())
+}
+Caveats::PARTIAL => self.running_load().unwrap_or_else(|| "add `--backfill` to load the rest".into()),
+Caveats::GAP if self.setup.is_on_demand => "accounts are being fetched again".into(),
             Caveats::ONE_HOST => format!(
                 "run `blocksieve backfill --jetstream {PUBLIC_ARCHIVE} {target}`, or {declare} if that server is your whole network"
             ),

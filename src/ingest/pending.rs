@@ -60,7 +60,7 @@ impl Pending {
             .open
             .range((did.clone(), Rev::default())..=(did.clone(), Rev::MAX))
             .map(|(_, resync)| resync);
-        let is_wanted = its.clone().any(|resync| resync.repair == Repair::Refetch);
+        let is_wanted = its.clone().any(|resync| resync.repair.is_fetch());
         its.map(|resync| resync.time.next()).max().filter(|_| is_wanted)
     }
 }

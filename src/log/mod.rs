@@ -14,6 +14,6 @@ mod recovery;
 
 pub use entries::{Appended, Following, Log, Replayed};
 pub use fence::{Fence, refusal};
-pub use known::MOST_SUBSCRIPTIONS;
+pub use known::{Inquiry, Known, Lacks, MOST_SUBSCRIPTIONS};
 pub use lease::{Destination, Leadership, Role, Term};
 pub use recovery::{Epoch, Recovery};

@@ -62,6 +62,8 @@ pub struct Answer {
     pub position: Position,
     /// The index and flags of each pair that has any, in order.
     pub matches: Vec<(usize, Flags)>,
+    /// The indexes of the pairs that are not known, in order. None of them is among the matches.
+    pub unknown: Vec<usize>,
     /// In order of pair.
     findings: Vec<Finding>,
 }
@@ -138,6 +140,7 @@ impl Lookup {
         let matches = findings.chunk_by(|a, b| a.pair == b.pair).map(flags_of);
         Ok(Answer {
             position,
+            unknown: Vec::new(),
             matches: matches.filter(|(_, flags)| !flags.is_empty()).collect(),
             findings,
         })
@@ -220,7 +223,11 @@ impl Lookup {
     }
 
     /// Every path between two accounts, void ones too. Always read from the store.
-    pub async fn explain(&self, pair: Pair<'_>, asked: Flags) -> Result<(Position, Vec<Path>)> {
+    pub(crate) async fn explain(
+        &self,
+        pair: Pair<'_>,
+        asked: Flags,
+    ) -> Result<(Position, Vec<Path>)> {
         Tracer { reads: &self.reads, is_explaining: true }.trace(&[pair], &[(0, asked)]).await
     }
 }

@@ -39,6 +39,8 @@ pub struct Backfill {
     pub mirror: Arc<Mirror>,
     pub bar: ProgressBar,
     pub options: GateOptions,
+    /// Then lookups are answered meanwhile, so the store is never fenced.
+    pub is_on_demand: bool,
     pub role: watch::Receiver<Role>,
 }
 
@@ -80,7 +82,8 @@ impl Backfill {
         }
         let length = archive::length(service).await? * u64::from(self.archive.checks_disk);
         let plan = plan(service, length, data_dir.clone());
-        match Loader::filling(&self.ingest, &plan).await? {
+        let may_fill = !self.is_on_demand || Load::fence(&notes).is_some();
+        match if may_fill { Loader::filling(&self.ingest, &plan).await? } else { None } {
             Some(loader) => Ok(Some(loader)),
             // It may have waited for another instance's load.
             None if self.is_covered_by(&log.notes().await?) => Ok(None),

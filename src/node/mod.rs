@@ -1,6 +1,7 @@
 //! An instance without its edges: the gate, the read and write paths, recovery and the lease.
 
 mod backfill;
+mod demand;
 mod duties;
 mod settings;
 mod tasks;
@@ -112,6 +113,7 @@ impl Node {
             stream,
             max_lag: options.max_lag,
             is_strict: options.is_strict,
+            is_on_demand,
             target: options.target,
             own_load: Box::new(move || {
                 own_load.as_ref().filter(|bar| !bar.is_finished()).map(in_words)
@@ -128,6 +130,7 @@ impl Node {
             mirror: mirror.clone(),
             bar,
             options: options.gate,
+            is_on_demand,
             role: leadership.role(),
         });
         let duties = Duties {
@@ -148,6 +151,17 @@ impl Node {
         back.spawn("the audit", async move { auditor.run(options.audits_per_second).await });
         let (may_stream, role) = (CancellationToken::new(), leadership.role());
         let holding_the_stream = may_stream.clone().drop_guard();
+        if is_on_demand {
+            may_stream.cancel();
+            front.spawn(
+                "the wanted accounts",
+                demand::pass_on_wishes(coverage.clone(), ingest.clone()),
+            );
+            front.spawn(
+                "the known accounts",
+                demand::look_after_accounts(coverage.clone(), ingest.clone()),
+            );
+        }
         if let Some(backfill) = backfill {
             let loader = backfill.begin_if_due().await.context("could not begin the backfill")?;
             gate.catch_up().await;

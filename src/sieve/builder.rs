@@ -59,6 +59,8 @@ impl Builder {
         backfill(bool) => sources.backfill;
         /// The archive's API key.
         api_key(impl Into<String>) => sources.api_key as Some;
+        /// Fetches the accounts that are asked about, and keeps only those.
+        on_demand(bool) => sources.on_demand;
         /// Where DIDs are resolved, to fetch accounts from their own servers.
         directory(impl Into<String>) => sources.directory as Some;
         /// Follows mutes from the bsync at this URL.

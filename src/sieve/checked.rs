@@ -27,6 +27,8 @@ pub enum Match {
     Related(Flags),
     /// The item names no DID.
     Invalid,
+    /// Its account has not been fetched yet, or its server cannot be reached.
+    NotKnown,
 }
 
 impl Checked {
@@ -35,6 +37,7 @@ impl Checked {
         let related = answer.matches.iter().map(|&(index, flags)| (index, Match::Related(flags)));
         let mut matches: Vec<_> =
             related.chain(invalid.iter().map(|&index| (index, Match::Invalid))).collect();
+        matches.extend(answer.unknown.iter().map(|&index| (index, Match::NotKnown)));
         matches.sort_by_key(|&(index, _)| index);
         Self { matches, caveats, position: answer.position }
     }

@@ -105,7 +105,24 @@ impl Sieve {
         let (pairs, invalid) =
             pairs_of(others.iter().map(|other| Some((viewer, account_of(other.as_ref())?))));
         let reading = self.enter(ask.into()).await?;
-        Ok(Checked::new(&reading.check(&pairs).await?, &invalid, reading.caveats))
+        Ok(Checked::new(
+            &reading.check_page(&pairs, Some(viewer)).await?,
+            &invalid,
+            reading.caveats,
+        ))
+    }
+
+    /// Has these accounts fetched ahead of need, if the sieve fetches on demand. Returns how many of them
+    /// are not known yet. They are given as for [`Sieve::check`].
+    pub fn announce(&self, accounts: &[impl AsRef<str>]) -> Result<usize, Error> {
+        let did_of = |(index, text)| {
+            account_of(text).ok_or_else(|| {
+                Error::new(ErrorKind::InvalidInput, format!("item {index} is not a DID"))
+            })
+        };
+        let dids: Result<Vec<_>, _> =
+            accounts.iter().map(AsRef::as_ref).enumerate().map(did_of).collect();
+        self.coverage.announce(&dids?)
     }
 
     /// Waits until checks of blocks are answered, and from memory. Fails if the sieve has stopped.

@@ -70,6 +70,7 @@ pub const REQUESTS: &[(&str, &str)] = &[
     ("GET /v1/blocks?actor=did:web:muter", "check|investigate"),
     ("GET /v1/blocks?subject=did:web:muted", "check|investigate,investigate"),
     ("GET /v1/counts?did=did:web:muted", "check|investigate"),
+    (r#"POST /v1/accounts {"dids":["did:web:muter"]}"#, "check"),
     (r#"POST /v1/feed {"viewer":"did:web:muter","items":[{"post":"did:web:muted"}]}"#, "check"),
     (r#"POST /v1/feed {"viewer":"did:web:muter","items":[],"include":["mutes"]}"#, "check,mutes"),
     ("GET /v1/mutes?actor=did:web:muter", "mutes"),

@@ -32,7 +32,7 @@ async fn csv_as_spreadsheets_save_it_loads_like_the_clean_file() {
     let site = Site::embedded().await;
     let (succeeded, output) = site.import(CLEAN, &[]).await;
     assert!(
-        succeeded && output.contains("2 loaded, 0 refused") && output.contains("only a resync"),
+        succeeded && output.contains("2 loaded, 0 refused") && output.contains("had no rkey"),
         "{output}"
     );
     let instance = site.serve(&[]).await;

@@ -61,7 +61,7 @@ async fn on_a_firehose_after_a_refetch(site: Site) {
     );
     let (serves, bytes) = (is_served.clone(), repo.clone());
     let pds = Upstream::new(Some(&stream), move |call| {
-        assert_eq!((&*call.method, &call.query["did"]), ("getRepo", &did("a")));
+        assert_eq!(call.query["did"], did("a"));
         // At first the download is cut short, which must not pass for a smaller repository.
         (
             StatusCode::OK,
@@ -74,7 +74,7 @@ async fn on_a_firehose_after_a_refetch(site: Site) {
     let sync = ipld!({"seq": 1, "did": did("a"), "rev": rev(9), "time": now().to_string(), "blocks": Ipld::Bytes(repo)});
     stream.push(1, frame("#sync", sync));
 
-    instance.process.logged("could not refetch").await;
+    instance.process.logged("could not fetch").await;
     assert_eq!(blocked(&instance).await, [1, 2]);
     is_served.store(true, Relaxed);
     eventually(async || (blocked(&instance).await == [2, 3]).then_some(())).await;

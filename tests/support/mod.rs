@@ -5,6 +5,7 @@ pub mod http;
 pub mod instance;
 mod keyspace;
 pub mod proxy;
+pub mod servers;
 pub mod stream;
 
 use std::path::{Path, PathBuf};

@@ -118,7 +118,7 @@ impl Errands {
         plan: Option<(Parts, Step)>,
         fetched: Fetched,
     ) -> Result<()> {
-        let mut events = Vec::new();
+        let (mut wishes, mut status) = (Vec::new(), None);
         match (&fetched, plan) {
             (Fetched::Whole(repo), _) => {
                 repo.decoded.refused.iter().for_each(|cause| self.stream.reject(cause));
@@ -132,31 +132,33 @@ impl Errands {
                 let owners = std::collections::BTreeSet::from_iter(
                     owners.take(crate::log::MOST_SUBSCRIPTIONS),
                 );
-                events.extend(
+                wishes.extend(
                     owners.into_iter().filter_map(|did| Some(Event::Hold { did, step: plan?.1 })),
                 );
             }
             // The stream may have told of this while we were not keeping it. Only a deletion destroys anything.
             (Fetched::Unserved { error }, Some(_)) => {
-                let status = error
+                let said = error
                     .to_lowercase()
                     .trim_start_matches("repo")
                     .parse()
                     .unwrap_or(Status::Deactivated);
-                events.push(Event::Account {
+                status = Some(Event::Account {
                     did: did.clone(),
-                    account: Account::with_status(status, Some(Micros::now()), begun.resync.time),
+                    account: Account::with_status(said, Some(Micros::now()), begun.resync.time),
                 });
             }
             _ => {}
         }
         let is_served = matches!(fetched, Fetched::Whole(_));
         let mut all = outcome(did, begun.resync, fetched, self.has_mutes);
-        all.append(&mut events);
+        all.extend(status);
         all.extend(plan.map(|(parts, _)| Event::Hold {
             did: did.clone(),
             step: Step::Answered { parts, gaps: begun.gaps, is_served },
         }));
+        // Last, or one who subscribes to their own list would be wanted again by their own answer.
+        all.append(&mut wishes);
         self.sink.commit_all(all).await
     }
 }

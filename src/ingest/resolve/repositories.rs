@@ -198,8 +198,12 @@ impl Workspace {
 
     /// For a fetch, `rev` is that of the repository that came.
     pub fn finish_resync(&mut self, did: &Did, Resync { rev, time, repair }: Resync) {
+        // Only a fetch makes an account known.
+        let needs_fetch = self.account(did).held.is_wanted() && !repair.is_fetch();
+        let is_answered =
+            |pending: &Resync| pending.time <= time && !(needs_fetch && pending.repair.is_fetch());
         let pending = self.pending(did);
-        let answered: Vec<_> = pending.extract_if(.., |_, pending| pending.time <= time).collect();
+        let answered: Vec<_> = pending.extract_if(.., |_, pending| is_answered(pending)).collect();
         let is_last = pending.is_empty();
         let account = *self.account(did);
         if answered.is_empty() || account.awaiting == Awaiting::Nothing {

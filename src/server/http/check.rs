@@ -73,6 +73,8 @@ pub struct CheckRequest<'a> {
     /// The caveats that this request accepts.
     #[serde(default)]
     allow: Vec<String>,
+    /// How long to wait for accounts that are being fetched on demand. Defaults to `2s`.
+    wait: Option<String>,
 }
 
 /// Checks a page of accounts or posts. Only items with something to report appear. For a feed's
@@ -83,15 +85,19 @@ pub struct CheckRequest<'a> {
 pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let request: CheckRequest = parse_json(&body)?;
-    let ask =
-        ask(&head.uri, request.include.as_deref(), (&request.allow, request.min_position), grants)?;
+    let ask = ask(
+        &head.uri,
+        request.include.as_deref(),
+        (&request.allow, request.min_position, request.wait.as_deref()),
+        grants,
+    )?;
     let (pairs, invalid) = request.pairs()?;
 
     if ask.labels {
         labels::require_labels(&api)?;
     }
     let reading = api.sieve.enter(ask).await?;
-    let answer = reading.check(&pairs).await?;
+    let answer = reading.check_page(&pairs, request.actor.as_deref().and_then(account_of)).await?;
     let labels = match ask.labels {
         true => Box::pin(labels_of(&reading, &request, &pairs)).await?,
         false => BTreeMap::new(),
@@ -180,7 +186,13 @@ impl Report<'_> {
     fn render(&self) -> String {
         let Self { pairs, invalid, answer, labels, with_records } = self;
         let mut reported = answer.matches.clone();
-        reported.extend(invalid.iter().chain(labels.keys()).map(|&index| (index, Flags::NONE)));
+        reported.extend(
+            invalid
+                .iter()
+                .chain(&answer.unknown)
+                .chain(labels.keys())
+                .map(|&index| (index, Flags::NONE)),
+        );
         reported.sort_by_key(|&(index, _)| index);
         reported.dedup_by_key(|&mut (index, _)| index);
 
@@ -189,6 +201,9 @@ impl Report<'_> {
         for (index, flags) in reported {
             let _ = match pairs[index].1 {
                 "" => write!(out, r#"{{"index":{index},"error":"InvalidDid""#),
+                did if answer.unknown.binary_search(&index).is_ok() => {
+                    write!(out, r#"{{"index":{index},"did":"{did}","error":"NotKnown""#)
+                }
                 did => write!(out, r#"{{"index":{index},"did":"{did}""#),
             };
             flags.names().for_each(|name| out.extend([",\"", name, "\":true"]));

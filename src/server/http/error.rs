@@ -89,6 +89,8 @@ impl From<Error> for ApiError {
             ErrorKind::Incomplete(caveats) => {
                 Self { caveats: caveats.names().collect(), ..Self::unavailable(error) }
             }
+            ErrorKind::NotKnown => Self::new(StatusCode::SERVICE_UNAVAILABLE, "NotKnown", error),
+            ErrorKind::InvalidInput => Self::invalid("body", error),
             _ => Self::unavailable(error),
         }
     }

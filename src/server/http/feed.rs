@@ -34,6 +34,8 @@ struct FeedRequest<'a> {
     /// The caveats that this request accepts.
     #[serde(default)]
     allow: Vec<String>,
+    /// How long to wait for accounts that are being fetched on demand. Defaults to `2s`.
+    wait: Option<String>,
 }
 
 /// All are `at://` URIs.
@@ -62,15 +64,16 @@ const REPOSTER: Rule = &[
 const PARENT: Rule = &[(Flags::BLOCKS, "parentBlocked")];
 const GRANDPARENT: Rule = &[(Flags::BLOCKS, "grandparentBlocked")];
 
-/// Says which items to hide. One that names no DID is hidden as `invalid`.
+/// Says which items to hide. One that names no DID is hidden as `invalid`, and one with an account that
+/// has yet to be fetched as `notKnown`.
 #[utoipa::path(post, path = "/v1/feed", params(Terms), request_body = inline(FeedRequest),
     responses((status = 200, body = inline(super::schemas::FeedReply))),
     security(("token" = ["check"])))]
 pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let FeedRequest { viewer, items, include, min_position, allow } = parse_json(&body)?;
+    let FeedRequest { viewer, items, include, min_position, allow, wait } = parse_json(&body)?;
     let (viewer, items) = (account("viewer", &viewer)?, items.within_the_limit()?);
-    let ask = ask(&head.uri, include.as_deref(), (&allow, min_position), grants)?;
+    let ask = ask(&head.uri, include.as_deref(), (&allow, min_position, wait.as_deref()), grants)?;
     let includes = |wanted| include.as_ref().is_some_and(|include| include.contains(&wanted));
     if includes(Include::Labels) {
         return Err(ApiError::invalid(
@@ -105,7 +108,8 @@ pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
         }
     }
     let reading = api.sieve.enter(ask).await?;
-    let answer = reading.check(&pairs).await?;
+    let answer = reading.check_page(&pairs, Some(viewer)).await?;
+    reasons.extend(answer.unknown.iter().map(|&pair| (roles[pair].0, "notKnown", None)));
     for &(pair, flags) in &answer.matches {
         let (index, rule) = roles[pair];
         for &(dropping, name) in rule.iter().filter(|(dropping, _)| flags.intersects(*dropping)) {

@@ -200,7 +200,7 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     let deadline = tokio::time::Instant::now() + wait;
     let history = history_of(&api)?;
     loop {
-        let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+        let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?;
         let find = move |mut cascade: Cascade| {
             let mut rows = cascade.changes(after, limit + 1);
             let cursor = (rows.len() > limit).then(|| rows[limit - 1].cursor.to_string());
@@ -322,6 +322,6 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
         })
     };
     let (filters, reading) =
-        (Filters::of(&query)?, api.sieve.enter(query.ask(Flags::BLOCKS)?).await?);
+        (Filters::of(&query)?, api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?);
     answer(reading.caveats, filters.run(&api, &reading, sum_up).await??)
 }

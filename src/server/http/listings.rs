@@ -14,7 +14,7 @@ use super::{
     terms::{Terms, answer},
 };
 use crate::{
-    graph::{Did, EdgeKind, Flags, ListState, date_of_key},
+    graph::{Did, EdgeKind, Flags, ListState, Parts, date_of_key},
     insight::counts::Count,
     store::Direction,
 };
@@ -70,7 +70,8 @@ pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
     };
     let after = query.optional::<Did>("cursor")?;
     let limit = query.limit("limit", 100, 1000)?;
-    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+    let author = (direction == Direction::Outgoing).then_some((&*did, Parts::BLOCKS));
+    let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
     let listing = reading
         .listing(EdgeKind::Block, &did, direction, after.as_deref().unwrap_or_default(), limit)
         .await?;
@@ -101,7 +102,7 @@ pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     let counts = api.counts.as_ref().ok_or_else(|| ApiError::turned_off("counts", "--counts"))?;
     let query = Query::of(&head.uri);
     let (did, reading): (Did, _) =
-        (query.required("did")?, api.sieve.enter(query.ask(Flags::BLOCKS)?).await?);
+        (query.required("did")?, api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?);
     counts
         .caught_up(&reading)
         .await

@@ -12,6 +12,7 @@ use super::{
     terms::{Terms, answer},
 };
 use crate::{
+    graph,
     graph::{About, Did, EdgeKind, Flags, Link, ListState, ListUri, date_of_key},
     insight::counts::Count,
     lookup::{ListInfo, Listing},
@@ -45,7 +46,14 @@ pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
         grants.require(Scope::Investigate)?;
     }
     let limit = query.limit("limit", 100, 1000)?;
-    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+    let author: Option<(Did, _)> = match selector {
+        "subscriber" => Some((query.required(selector)?, graph::Parts::BLOCKS)),
+        "owner" => Some((query.required(selector)?, graph::Parts::LISTS)),
+        "list" => Some((query.required::<ListUri>(selector)?.owner(), graph::Parts::LISTS)),
+        _ => None,
+    };
+    let author = author.as_ref().map(|(did, parts)| (&**did, *parts));
+    let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
     if selector == "q" {
         return search(&api, &reading, &query, limit).await;
     }
@@ -103,7 +111,10 @@ async fn to_json(api: &Api, reading: &Reading<'_>, lists: Vec<ListInfo>) -> Vec<
             .inspect(|about| list["description"] = json!(about.description));
         if let Some(counts) = counts {
             list["members"] = json!(counts.of(Count::Members, &uri).await);
-            list["subscribers"] = json!(counts.of(Count::Subscribers, &uri).await);
+            // On demand, only a few of them are held.
+            if api.coverage.verdict().by_account.is_none() {
+                list["subscribers"] = json!(counts.of(Count::Subscribers, &uri).await);
+            }
         }
         all.push(list);
     }
@@ -139,7 +150,9 @@ async fn accounts(
     let (list, after): (ListUri, Option<Did>) =
         (query.required("list")?, query.optional("cursor")?);
     let (after, limit) = (after.as_deref().unwrap_or_default(), query.limit("limit", 100, 1000)?);
-    let reading = api.sieve.enter(query.ask(Flags::BLOCKS)?).await?;
+    let author =
+        (direction == Direction::Outgoing).then_some((list.owner_text(), graph::Parts::LISTS));
+    let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
     let Listing { items, cursor } = reading.listing(kind, &list, direction, after, limit).await?;
     let to_json = |link: &Link| {
         let did =

@@ -90,6 +90,11 @@ fn register_instance(registry: &mut Registry, status: &Status) {
         dropped.get_or_create(&[("cause", cause.into())]).inc_by(count);
     }
     registry.register("dropped_events", "Events heard and not applied", dropped);
+    let failures = Family::<Labels, Counter>::default();
+    for (&cause, &count) in &status.accounts.failures {
+        failures.get_or_create(&[("cause", cause.into())]).inc_by(count);
+    }
+    registry.register("fetch_failures", "Failed attempts to fetch an account", failures);
     let calls = Family::<Labels, Counter>::default();
     for (&outcome, &count) in status.dataplane.iter().flatten() {
         calls.get_or_create(&[("outcome", outcome.into())]).inc_by(count);
@@ -114,6 +119,17 @@ fn register_instance(registry: &mut Registry, status: &Status) {
         ("ready", "Whether the gate is trusted", status.ready.into()),
         ("writer", "Whether this instance reads the streams", (status.role == "writer").into()),
         ("backfilled", "Whether a whole backfill has finished", coverage.backfilled.into()),
+        (
+            "known_accounts",
+            "Accounts that were fetched on demand and are current",
+            status.accounts.known.unwrap_or(0) as f64,
+        ),
+        ("wanted_accounts", "Accounts that wait to be fetched", status.accounts.wanted as f64),
+        (
+            "unreachable_accounts",
+            "Accounts whose last fetch failed",
+            status.accounts.unreachable as f64,
+        ),
         ("log_position", "The last entry of the change log taken in", status.position as f64),
         ("warm_up_progress_ratio", "How far warm-up has got", status.warm_up.progress),
         (

@@ -1,6 +1,7 @@
 //! The HTTP edge: parse, call, print.
 
 mod access;
+mod accounts;
 mod admin;
 mod api;
 mod body;

@@ -36,7 +36,7 @@ pub enum Include {
 pub fn ask(
     uri: &axum::http::Uri,
     include: Option<&[Include]>,
-    (allow, min_position): (&[String], Option<u64>),
+    (allow, min_position, wait): (&[String], Option<u64>, Option<&str>),
     grants: Grants,
 ) -> Result<Ask, ApiError> {
     let include = include.unwrap_or(&[Include::Blocks]);
@@ -55,7 +55,7 @@ pub fn ask(
     }
     let mut ask = Query::of(uri).ask(asked)?.min_position(min_position.unwrap_or(0));
     ask.labels = include.contains(&Include::Labels);
-    Ok(ask.allow(caveats_named(allow.iter().map(String::as_str))?))
+    super::terms::waiting(ask.allow(caveats_named(allow.iter().map(String::as_str))?), wait)
 }
 
 /// An array of which at most one more than [`MAX_ITEMS`] is kept.

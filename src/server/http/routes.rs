@@ -20,7 +20,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{
     Api, Call,
     access::{Grants, Scope},
-    admin, check,
+    accounts, admin, check,
     error::ApiError,
     explain, feed, history, labels, listings, lists, metrics, mutes, openapi, page,
     request::Query,
@@ -46,6 +46,7 @@ impl Routes {
         let declared = [
             routes!(check::check),
             routes!(feed::feed),
+            routes!(accounts::announce),
             routes!(check::blocked),
             routes!(check::muted),
             routes!(mutes::mute),

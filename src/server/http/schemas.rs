@@ -29,7 +29,7 @@ pub struct CheckReply {
 struct Match {
     index: usize,
     did: Option<String>,
-    /// `InvalidDid`.
+    /// `InvalidDid`, or `NotKnown` for an account that has yet to be fetched.
     error: Option<String>,
     blocking: Option<bool>,
     blocked_by: Option<bool>,
@@ -58,7 +58,7 @@ pub struct FeedReply {
 struct Hidden {
     index: usize,
     /// `authorBlocked`, `authorMuted`, `quotepostsMuted`, `reposterBlocked`, `reposterMuted`,
-    /// `repostsMuted`, `parentBlocked`, `grandparentBlocked` or `invalid`.
+    /// `repostsMuted`, `parentBlocked`, `grandparentBlocked`, `notKnown` or `invalid`.
     reasons: Vec<String>,
     /// For each reason, the block's URI or the list's.
     records: Option<std::collections::BTreeMap<String, String>>,

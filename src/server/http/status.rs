@@ -14,7 +14,7 @@ use super::{
 use crate::{
     coverage::{Caveats, open_gaps, whole_backfill},
     gate::{FilterSize, WarmUp},
-    graph::{Note, Notes},
+    graph::{Fetch, Note, Notes},
     source::{Health, cursors},
 };
 
@@ -34,6 +34,7 @@ pub struct Status {
     /// What this instance heard and did not apply, by cause.
     pub dropped: BTreeMap<&'static str, u64>,
     pub sources: Vec<Source>,
+    pub accounts: Accounts,
     /// Left out for a token that may write mutes and not read them, to which a count would tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<FilterSize>,
@@ -83,6 +84,42 @@ pub struct Source {
     pub gaps: usize,
     pub gap_details: Vec<GapDetail>,
     pub pending_resyncs: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Accounts {
+    /// Those that have been fetched on demand and are current. Absent where accounts are not held one by one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known: Option<u64>,
+    /// Waiting to be fetched.
+    pub wanted: u64,
+    /// Their last fetch failed. Those that were held before are answered from what is held.
+    pub unreachable: u64,
+    /// This instance's failed attempts, by cause.
+    pub failures: BTreeMap<&'static str, u64>,
+}
+
+impl Accounts {
+    fn of(coverage: &crate::coverage::Coverage) -> Self {
+        let stream = coverage.sources.iter().find(|source| Note::is_of_stream(&source.note_name));
+        let fetches = stream.map(|stream| stream.fetches()).unwrap_or_default();
+        let (wanted, unreachable, failures) =
+            (fetches.wanted, fetches.unreachable, fetches.failures);
+        let Some(gaps) = coverage.verdict().by_account else {
+            return Self { known: None, wanted, unreachable, failures };
+        };
+        let (mut known, mut wanted, mut unreachable) = (0, 0, 0);
+        coverage.mirror.known.with(|accounts| {
+            for (_, held) in accounts.holdings() {
+                *match held.fetch {
+                    Fetch::Unreachable => &mut unreachable,
+                    _ if held.is_current(held.wanted, gaps) => &mut known,
+                    _ => &mut wanted,
+                } += 1;
+            }
+        });
+        Self { known: Some(known), wanted, unreachable, failures }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -147,6 +184,7 @@ impl Status {
             },
             caveats: caveats.names().collect(),
             dropped: dropped(api),
+            accounts: Accounts::of(coverage),
             sources,
             filter: (grants.allows(Scope::Mutes) || !grants.allows(Scope::Write))
                 .then(|| coverage.gate.size()),

@@ -18,6 +18,8 @@ pub struct Terms {
     allow: Option<String>,
     /// Wait until this write is visible.
     min_position: Option<u64>,
+    /// How long to wait for accounts that are being fetched on demand: `2s` by default, and `30s` at most.
+    wait: Option<String>,
 }
 
 impl Query<'_> {
@@ -25,8 +27,18 @@ impl Query<'_> {
         let names =
             self.all("allow").flat_map(|names| names.split(',')).filter(|name| !name.is_empty());
         let position = self.optional("minPosition")?.unwrap_or(0);
-        Ok(Ask::from(flags).allow(caveats_named(names)?).min_position(position))
+        waiting(
+            Ask::from(flags).allow(caveats_named(names)?).min_position(position),
+            self.all("wait").last(),
+        )
     }
+}
+
+#[inline]
+pub fn waiting(ask: Ask, wait: Option<&str>) -> Result<Ask, ApiError> {
+    let Some(wait) = wait else { return Ok(ask) };
+    let wait = crate::graph::parse_duration(if wait == "0" { "0s" } else { wait });
+    Ok(ask.wait(wait.map_err(|cause| ApiError::invalid("wait", cause))?))
 }
 
 pub fn caveats_named<'a>(names: impl Iterator<Item = &'a str>) -> Result<Caveats, ApiError> {

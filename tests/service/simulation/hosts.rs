@@ -32,6 +32,8 @@ pub struct Hosts {
     pub untold: BTreeSet<Step>,
     /// Accounts whose repositories were asked for while they were inactive.
     pub refused: BTreeSet<usize>,
+    /// Then nothing of an account is held before it is fetched.
+    pub is_fetched_on_demand: bool,
     /// For each account, how wrong its host's clock is, and its repository's revision.
     clocks: [i64; ACCOUNTS],
     revs: [Rev; ACCOUNTS],
@@ -45,6 +47,7 @@ impl Hosts {
             log: Vec::new(),
             untold: BTreeSet::new(),
             refused: BTreeSet::new(),
+            is_fetched_on_demand: false,
             clocks: [0; _],
             revs: [Rev(1); _],
         }

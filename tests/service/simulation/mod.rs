@@ -103,6 +103,40 @@ async fn endure(world: &World, fault: Fault, random: &mut Rng) -> Result<(), Str
     }
 }
 
+/// From an empty store, long after the accounts began, with servers that fail at first.
+async fn live_on_demand(seed: u64) -> Result<(), String> {
+    let (mut random, protocol) = (Rng::with_seed(seed), PROTOCOLS[1 + seed as usize % 4]);
+    let world = World { is_on_demand: true, ..World::new(protocol, true, false) };
+    world.server.state().whole_records = seed.is_multiple_of(3).then_some(2);
+    (world.judge.lock().unwrap().is_loaded, world.network.hosts().is_fetched_on_demand) =
+        (true, true);
+    for _ in 0..60 {
+        pause(20..100).await;
+        world.change(|hosts| hosts.act(&mut random));
+    }
+    pause(400_000..400_001).await;
+    world.network.wire().are_servers_flaky = true;
+    join_all((0..REPLICAS).map(|number| world.start(number))).await;
+    world.network.hosts().tick();
+    tokio::select! {
+            () = pause(8000..8001) => world.network.wire().are_servers_flaky = false,
+            _ = async { tokio::join!(world.act(random.fork()), join_all((0..REPLICAS).map(|number| world.read(number)))) } => unreachable!(),
+    }
+    world
+        .settle()
+        .await
+        .inspect_err(|_| world.show_the_end())
+        .map_err(|cause| format!("at its start: {cause}"))?;
+    for number in 1..=FAULTS_A_WORLD {
+        let fault = Fault::draw(protocol, &mut random);
+        let outcome = endure(&world, fault, &mut random).await;
+        outcome
+            .inspect_err(|_| world.show_the_end())
+            .map_err(|cause| format!("at fault {number}, {fault:?}: {cause}"))?;
+    }
+    Ok(())
+}
+
 /// Runs a world for each seed.
 fn simulate(seeds: std::ops::Range<u64>) -> Result<Tally, String> {
     let mut tally = Tally::default();
@@ -113,6 +147,9 @@ fn simulate(seeds: std::ops::Range<u64>) -> Result<Tally, String> {
 }
 
 fn seeded(seed: u64, story: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+    if std::env::var_os("SIMULATE_LOG").is_some() {
+        let _ = tracing_subscriber::fmt().with_env_filter("debug").without_time().try_init();
+    }
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     #[cfg(tokio_unstable)]
     runtime.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
@@ -130,15 +167,21 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn survives_its_faults() {
-    if std::env::var_os("SIMULATE_LOG").is_some() {
-        tracing_subscriber::fmt().with_env_filter("debug").without_time().init();
-    }
     let (first, faults) =
         (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(300));
     let seeds = first..first + faults.div_ceil(FAULTS_A_WORLD as u64);
     let Tally { faults, answers, entries } = simulate(seeds).unwrap();
     let count: u64 = faults.values().sum();
     println!("{count} faults, {entries} log entries, {answers} answers, none wrong: {faults:?}");
+}
+
+#[test]
+fn survives_its_faults_on_demand() {
+    let (first, faults) =
+        (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(200));
+    for seed in first..first + faults.div_ceil(FAULTS_A_WORLD as u64) {
+        seeded(seed, live_on_demand(seed)).unwrap();
+    }
 }
 
 #[test]

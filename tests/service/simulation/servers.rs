@@ -37,7 +37,13 @@ impl Web for Network {
         };
         pause(1..longest).await;
         if status != "active" && url.host_str() != Some("directory") {
-            self.hosts().refused.insert(author);
+            let hosts = &mut *self.hosts();
+            hosts.refused.insert(author);
+            if method != "getRepo" && hosts.is_fetched_on_demand {
+                hosts.untold.extend(
+                    hosts.truth.repositories[author].records.values().map(|record| record.1),
+                );
+            }
         }
         match method {
             _ if self.wire().are_servers_flaky && fastrand::u8(..8) == 0 => {

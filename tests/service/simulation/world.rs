@@ -48,6 +48,7 @@ pub struct World {
     pub network: Network,
     /// In other worlds mutes come by the API alone.
     pub bsync: Option<Bsync>,
+    pub is_on_demand: bool,
     pub replicas: Vec<Replica>,
     pub judge: Mutex<Judge>,
 }
@@ -70,6 +71,7 @@ impl World {
             server,
             network: Network::new(protocol),
             bsync: has_bsync.then(Bsync::default),
+            is_on_demand: false,
             replicas,
             judge: Mutex::new(Judge::new()),
         }
@@ -102,6 +104,7 @@ impl World {
                         is_private: false,
                     }),
                     web: Arc::new(self.network.clone()),
+                    is_on_demand: self.is_on_demand,
                     dialer: Arc::new(self.network.clone()),
                     bsync: self
                         .bsync
@@ -247,7 +250,9 @@ impl World {
     /// As an operator would after a load, and after a gap.
     pub async fn declare_complete(&self) {
         self.judge.lock().unwrap().is_loaded = true;
-        if let Some(ingest) = self.with_node(0, |node| node.ingest.clone()) {
+        if let Some(ingest) =
+            self.with_node(0, |node| node.ingest.clone()).filter(|_| !self.is_on_demand)
+        {
             let _ = declare_complete(&LocalSink::of(ingest)).await;
         }
     }
@@ -280,7 +285,10 @@ impl World {
                     pause(200..400).await;
                 }
             }
-            while !self.lists_agree().await && self.judge.lock().unwrap().wrong.is_none() {
+            while !self.is_on_demand
+                && !self.lists_agree().await
+                && self.judge.lock().unwrap().wrong.is_none()
+            {
                 pause(200..400).await;
             }
         };

@@ -9,6 +9,7 @@
  * @property {boolean} ready
  * @property {?string} notReady
  * @property {string[]} caveats
+ * @property {{known?: number, wanted: number, unreachable: number}} accounts
  * @property {string[]} features
  * @property {string} role
  * @property {string} version
@@ -63,18 +64,22 @@ function showVerdict({ notReady, caveats, sources }) {
 }
 
 /** @param {Status} status */
-function showStatus({ role, version, position, warmUp, filter, coverage, lookups, sources }) {
+function showStatus({ role, version, position, warmUp, filter, coverage, accounts, lookups, sources }) {
   const isWarming = warmUp.progress < 1;
   show("identity", `${version} · ${role} · position ${count(position)}`);
   show("gate", isWarming ? "Warming up" : "Warm");
   show("warm-up", !isWarming ? `(${warmUp.from}) in ${warmUp.seconds.toFixed(2)} s` : `${count(warmUp.keys)} keys read; lookups go to the store`);
   Object.assign(byId("progress"), { hidden: !isWarming, value: warmUp.progress });
-  show("keys", `${count(filter.keys)} keys`);
-  show("size", `${((filter.bytes + filter.listBytes) / 1e6).toFixed(1)} MB, ${count(filter.sealedKeys)} keys sealed`);
+  show("keys", filter ? `${count(filter.keys)} keys` : "Hidden from this token");
+  show("size", filter ? `${((filter.bytes + filter.listBytes) / 1e6).toFixed(1)} MB, ${count(filter.sealedKeys)} keys sealed` : "");
   show("skipped", lookups.pairs ? `${(100 - (100 * lookups.storePairs) / lookups.pairs).toFixed(2)}%` : "No checks yet");
   show("checked", `of ${count(lookups.pairs)} pairs checked`);
   show("backfilled", coverage.backfilled ? "Backfilled" : "No backfill", coverage.backfilled);
   show("mutes", `${coverage.establishedBy === "declared" ? "as an operator declared; " : coverage.backfilled ? "" : "older blocks may be missing; "}mutes ${coverage.mutes ? "are" : "are not"} supplied`);
+  if (accounts.known !== undefined) {
+    show("backfilled", "On demand", true);
+    show("mutes", `${count(accounts.known)} accounts known, ${count(accounts.wanted)} wanted, ${count(accounts.unreachable)} unreachable`);
+  }
 
   const blocks = sources.flatMap((source) => [
     element("code", source.url),

@@ -1,0 +1,87 @@
+//! A directory and one server of accounts, for what the real ones of `scripts/interop` will not do on cue.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+
+use super::http::{Call, Upstream, document};
+
+#[derive(Default)]
+pub struct Truth {
+    /// Each record, as the event that made it.
+    pub records: Vec<Value>,
+    pub inactive: Vec<String>,
+    /// Accounts that the directory places on other servers, or with `None` does not know.
+    pub elsewhere: HashMap<String, Option<String>>,
+    pub is_down: bool,
+    /// The DID and the collection or method of each call to the server.
+    pub calls: Vec<(String, String)>,
+}
+
+pub struct Servers {
+    truth: Arc<Mutex<Truth>>,
+    directory: Upstream,
+    _server: Upstream,
+}
+
+impl Servers {
+    pub async fn new(records: impl IntoIterator<Item = Value>) -> Self {
+        let truth =
+            Arc::new(Mutex::new(Truth { records: Vec::from_iter(records), ..Truth::default() }));
+        let (served, listed) = (truth.clone(), truth.clone());
+        let server =
+            Upstream::new(None, move |call| serve(&mut served.lock().unwrap(), &call)).await;
+        let url = server.url.clone();
+        let directory = Upstream::new(None, move |Call { method: did, .. }| {
+            match listed.lock().unwrap().elsewhere.get(&did) {
+                Some(None) => (
+                    StatusCode::NOT_FOUND,
+                    Json(json!({"message": format!("DID not registered: {did}")})),
+                )
+                    .into_response(),
+                place => {
+                    document(&did, place.and_then(Option::as_ref).unwrap_or(&url)).into_response()
+                }
+            }
+        })
+        .await;
+        Self { truth, directory, _server: server }
+    }
+
+    pub fn truth(&self) -> MutexGuard<'_, Truth> {
+        self.truth.lock().unwrap()
+    }
+
+    pub fn flags(&self) -> [&str; 3] {
+        ["--on-demand", "--directory", &self.directory.url]
+    }
+}
+
+/// Its pages are short, and it is not the reference, so only a page with no cursor ends a listing.
+fn serve(truth: &mut Truth, Call { method, query, headers, .. }: &Call) -> Response {
+    assert!(headers["user-agent"].to_str().unwrap().starts_with("blocksieve/"));
+    let did = query.get("repo").or(query.get("did")).unwrap();
+    truth.calls.push((did.clone(), query.get("collection").unwrap_or(method).clone()));
+    let is_active = !truth.inactive.contains(did);
+    match &**method {
+        _ if truth.is_down => StatusCode::BAD_GATEWAY.into_response(),
+        "getRepoStatus" => Json(json!({"did": did, "active": is_active, "status": (!is_active).then_some("deactivated")})).into_response(),
+        "listRecords" if is_active => {
+            let commits = truth.records.iter().filter(|event| event["did"] == **did).map(|event| &event["commit"]);
+            let skipped = query.get("cursor").map_or(0, |cursor| cursor.parse().unwrap());
+            let page = commits.filter(|commit| commit["collection"] == query["collection"]).skip(skipped).take(50);
+            let listed = |commit: &Value| json!({"uri": format!("at://{did}/{}/{}", query["collection"], commit["rkey"].as_str().unwrap()), "value": commit["record"]});
+            let records = Vec::from_iter(page.map(listed));
+            Json(json!({"cursor": (!records.is_empty()).then(|| (skipped + records.len()).to_string()), "records": records})).into_response()
+        }
+        _ => (StatusCode::BAD_REQUEST, Json(json!({"error": "InvalidRequest"}))).into_response(),
+    }
+}
