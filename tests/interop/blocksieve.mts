@@ -13,6 +13,7 @@ type Status = {
   ready: boolean;
   coverage: { backfilled: boolean; establishedBy?: string; mutes: boolean };
   caveats: string[];
+  accounts: { unreachable: number };
   sources: Source[];
   dataplane: Record<string, number>;
 };
@@ -102,7 +103,7 @@ export class Blocksieve {
   /** Every true flag of every ordered pair of `dids`, as "actor flag other". */
   async facts(dids: string[]) {
     const pairs = dids.flatMap((actor) => dids.map((other) => [actor, other]));
-    const { matches } = await post<{ matches: Match[] }>(`${this.#url}/v1/check`, { pairs });
+    const { matches } = await post<{ matches: Match[] }>(`${this.#url}/v1/check`, { pairs, wait: "20s" });
     const facts = new Set<string>();
     for (const match of matches) {
       const [actor, other] = pairs[match.index];

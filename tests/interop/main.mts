@@ -15,6 +15,7 @@ import { gap } from "./scenarios/gap.mts";
 import { jetstreamCrash } from "./scenarios/jetstream-crash.mts";
 import { laggedDeletion } from "./scenarios/lagged-deletion.mts";
 import { migration } from "./scenarios/migration.mts";
+import { onDemand } from "./scenarios/on-demand.mts";
 import { readme } from "./scenarios/readme.mts";
 import { returning } from "./scenarios/returning.mts";
 import { tapResend } from "./scenarios/tap-resend.mts";
@@ -25,6 +26,7 @@ const SCENARIOS = [
   appView,
   dataPlaneSpeed,
   readme,
+  onDemand,
   follow,
   compressed,
   backfill,
