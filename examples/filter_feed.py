@@ -4,8 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -14,9 +13,13 @@ HEADERS = {"authorization": f"Bearer {os.environ.get('BLOCKSIEVE_TOKEN', '')}"}
 # With the `mutes` scope, add "mutes" and "scopedMutes".
 INCLUDE = ["blocks"]
 ATTEMPTS = 3
+# So that a viewer who is hidden from nearly everyone gets a short page, and not a slow one.
+ROUNDS = 4
 
 # "post", and any of "repost", "parent", "grandparent" and "quote": all at:// URIs.
 Item = dict[str, str]
+# Gives so many items after a cursor, each with the cursor that leads past it.
+Take = Callable[[str | None, int], list[tuple[Item, str]]]
 
 
 def hidden(viewer: str, items: list[Item]) -> set[int]:
@@ -34,16 +37,36 @@ def hidden(viewer: str, items: list[Item]) -> set[int]:
             attempt += 1
 
 
-def page(viewer: str, candidates: Iterable[Item], limit: int) -> list[Item]:
-    """Takes more candidates than it needs, so that the page is full after some are hidden."""
-    rest = iter(candidates)
+def page(viewer: str | None, take: Take, limit: int, cursor: str | None) -> tuple[list[Item], str | None]:
+    """Takes more candidates than it needs, so that the page is full after some are hidden.
+
+    Its cursor is that of the last one used, so the next page begins with the surplus.
+    """
     shown: list[Item] = []
-    while len(shown) < limit and (items := list(islice(rest, limit + limit // 4))):
-        dropped = hidden(viewer, items)
-        shown += [item for index, item in enumerate(items) if index not in dropped]
-    return shown[:limit]
+    for _ in range(ROUNDS):
+        candidates = take(cursor, limit + (limit + 3) // 4)
+        if not candidates:
+            return shown, None
+        # Nobody blocks a logged-out viewer.
+        dropped = hidden(viewer, [item for item, _ in candidates]) if viewer else set()
+        for index, (item, past) in enumerate(candidates):
+            cursor = past
+            if index not in dropped:
+                shown.append(item)
+            if len(shown) == limit:
+                return shown, cursor
+    return shown, cursor
+
+
+def from_arguments(cursor: str | None, count: int) -> list[tuple[Item, str]]:
+    numbered = [({"post": uri}, str(number)) for number, uri in enumerate(sys.argv[2:], 1)]
+    return numbered[int(cursor or 0) :][:count]
 
 
 if __name__ == "__main__":
-    for item in page(sys.argv[1], ({"post": uri} for uri in sys.argv[2:]), limit=30):
-        print(item["post"])
+    # CURSOR asks for a later page.
+    posts, following = page(sys.argv[1], from_arguments, 30, os.environ.get("CURSOR"))
+    for post in posts:
+        print(post["post"])
+    if following:
+        print(f"CURSOR={following}")

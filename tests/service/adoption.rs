@@ -32,7 +32,10 @@ async fn filters_the_feed(example: Command) {
         ]);
         command
     };
-    assert_eq!(run(with_token(token)).await, (true, shown[..30].join("\n") + "\n"));
+    assert_eq!(run(with_token(token)).await, (true, shown[..30].join("\n") + "\nCURSOR=71\n"));
+    let mut second = with_token(token);
+    second.env("CURSOR", "71");
+    assert_eq!(run(second).await, (true, shown[30..].join("\n") + "\n"));
     let (succeeded, output) = run(with_token("wrong")).await;
     assert!(!succeeded && output.contains("send a valid token"), "{output}");
 }
