@@ -14,12 +14,14 @@ mod ingest;
 mod instance;
 mod labels;
 mod load;
+mod on_demand;
 mod postgres;
 mod redis;
 mod report;
 mod restart;
 mod ribbon;
 mod search;
+mod servers;
 mod service;
 mod workload;
 
@@ -40,6 +42,7 @@ fn main() {
         ["restart", ..] => runtime.block_on(restart::run()),
         ["service", ..] => runtime.block_on(service::run()),
         ["other", ..] => runtime.block_on(service::beside_another_build()),
+        ["on-demand", ..] => runtime.block_on(on_demand::run()),
         ["search", ..] => search::run(),
         ["cql", ..] => runtime.block_on(cql::run()),
         ["history", ..] => history::run(),

@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-const ROUNDS: usize = 7;
+pub const ROUNDS: usize = 7;
 const PAGES_A_ROUND: usize = 20_000;
 
 async fn start(network: Network) -> Instance {
@@ -32,7 +32,7 @@ async fn start(network: Network) -> Instance {
 type Run<'a> = (&'a str, &'a dyn Fn(usize) -> Speed);
 
 /// Takes turns between the runs, so that drift in the machine's speed falls on all alike.
-fn in_turn<const N: usize>(title: &str, unit: &str, runs: [Run; N]) -> [f64; N] {
+pub fn in_turn<const N: usize>(title: &str, unit: &str, runs: [Run; N]) -> [f64; N] {
     let mut samples = [(); N].map(|()| Vec::new());
     for round in 0..ROUNDS {
         runs.iter().zip(&mut samples).for_each(|((_, run), samples)| samples.push(run(round)));
