@@ -148,9 +148,14 @@ impl Workspace {
             }
             return;
         }
-        if begun.is_some_and(|begun| {
-            repair == Repair::Crawl || !repair.is_fetch() && begun.time >= time
-        }) {
+        // A batch that was cut short may have stored the resync, and not yet marked the past.
+        let is_marked = account.awaiting == Awaiting::Replacements
+            && (repair == Repair::Crawl || account.floor_time >= Some(time));
+        if is_marked
+            && begun.is_some_and(|begun| {
+                repair == Repair::Crawl || !repair.is_fetch() && begun.time >= time
+            })
+        {
             return;
         }
         // A fetch is dated by our clock and the stream by its own, so the past is ended by its own
