@@ -233,8 +233,12 @@ stored! {
         whole_as_of: Option<Micros>,
         #[serde(default, skip_serializing_if = "is_default")]
         reached: Option<(u64, Micros)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        edition: Option<Edition>,
     }
 }
+
+stored! { struct Edition { checksum: String, events: u64, earliest: Micros, latest: Micros, } }
 
 stored! {
     /// Also how a labeler sends one.

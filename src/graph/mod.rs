@@ -22,8 +22,8 @@ pub use holding::{Fetch, Gaps, Holding, Parts, Step};
 pub use label::{Label, LabelKey};
 pub use link::{Edge, EdgeKind, EdgeRef, Link, ListState};
 pub use note::{
-    Backfill, Gap, GapReason, Load, Note, Notes, Offer, Progress, Publication, Shard, SourceState,
-    Stage,
+    Backfill, Edition, Gap, GapReason, Load, Note, Notes, Offer, Progress, Publication, Shard,
+    SourceState, Stage,
 };
 pub use record::{About, Body, Collection, MuteScope, Record, RecordKey, Subject};
 pub use standing::{Awaiting, Turn};

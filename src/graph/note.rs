@@ -112,6 +112,26 @@ pub struct Backfill {
     pub whole_as_of: Option<Micros>,
     /// The number and time of the last event that a whole run of an archive read.
     pub reached: Option<(u64, Micros)>,
+    /// The archive that those numbers are of.
+    pub edition: Option<Edition>,
+}
+
+/// One build of an archive, told by its first segment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edition {
+    pub checksum: String,
+    pub events: u64,
+    pub earliest: Micros,
+    pub latest: Micros,
+}
+
+impl Edition {
+    /// Compaction rewrites a segment too, but only ever to take events out of it.
+    pub fn continues(&self, known: &Self) -> bool {
+        self == known
+            || self.events < known.events
+                && (known.earliest..=known.latest).contains(&self.earliest)
+    }
 }
 
 /// A bulk load, whose rows no log entry stands behind. Until it is over it is a fence: nothing else

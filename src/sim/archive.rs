@@ -66,11 +66,22 @@ impl Archive {
         self.rows.len() as u64
     }
 
+    /// Each row is dated its number of microseconds after this.
+    pub fn crawled(&self) -> Micros {
+        Micros(self.network.last_cursor() as i64 + 1).plus(CRAWL_DELAY)
+    }
+
+    /// Going by its first block.
+    pub fn bytes(&self) -> u64 {
+        self.block(0).unwrap_or_default().len() as u64 * self.tip()
+            / self.tip().clamp(1, BLOCK_ROWS as u64)
+    }
+
     /// A compressed block of columns.
     pub fn block(&self, index: usize) -> Option<Vec<u8>> {
         let (network, events) = (self.network, self.rows.chunks(BLOCK_ROWS).nth(index)?);
         let end = Micros(network.last_cursor() as i64 + 1);
-        let (rev, crawled) = (Rev::at(end).to_string(), end.plus(CRAWL_DELAY));
+        let (rev, crawled) = (Rev::at(end).to_string(), self.crawled());
         let mut columns: [Vec<u8>; 14] = Default::default();
         for (&event, seq) in events.iter().zip((index * BLOCK_ROWS) as u64 + 1..) {
             let op = network.op(event.into());

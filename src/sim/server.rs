@@ -94,6 +94,16 @@ impl Host {
                 )
                 .into_response())
             }
+            Some("listSegments") => {
+                let (archive, checksum) = (
+                    self.archive().await,
+                    format!("{:016x}", self.network.seed ^ self.network.edges << 16),
+                );
+                let (tip, crawled) = (archive.tip(), archive.crawled().0);
+                let segment = json!({"name": "crawl", "checksum": checksum, "eventCount": tip, "sizeBytes": archive.bytes(),
+        "minWitnessedAt": crawled + 1, "maxWitnessedAt": crawled + tip as i64});
+                Ok(Json(json!({"segments": [segment]})).into_response())
+            }
             Some("getBlock") => {
                 let (index, archive) =
                     (number("blockIndex").context("no blockIndex")?, self.archive().await.clone());

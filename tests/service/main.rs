@@ -5,6 +5,7 @@ mod access;
 mod account_states;
 mod adoption;
 mod api;
+mod archives;
 mod backfill;
 mod bad_servers;
 mod bulk;

@@ -57,14 +57,41 @@ pub async fn backfill_in_bulk(
 
 /// Reads the archive into `sink`, from its bookmark on. Its mute records are kept only if it `has_mutes`.
 pub async fn backfill(
+    from: (&Remote, bool),
+    sink: &dyn Sink,
+    bar: &ProgressBar,
+    tally: &mut Tally,
+) -> Result<()> {
+    loop {
+        match read_once(from, sink, bar, tally).await {
+            // The bookmark names the old one, so the next reading begins again.
+            Err(error) if error.is::<archive::Rebuilt>() => {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn read_once(
     (service, has_mutes): (&Remote, bool),
     sink: &dyn Sink,
     bar: &ProgressBar,
     tally: &mut Tally,
 ) -> Result<()> {
-    let bookmark = Bookmark::open(sink, service, "archive").await?;
-    let (pieces, mut received) = mpsc::channel(1);
+    let (mut bookmark, edition) = (
+        Bookmark::open(&sink.notes().await?, service, "archive"),
+        archive::edition(service).await?,
+    );
+    bookmark.meet(edition.clone());
     let after: Place = bookmark.place.parse().unwrap_or_default();
+    bookmark.announce();
+    if bookmark.has_begun_again() {
+        tracing::warn!(
+            "the archive has been rebuilt since this backfill began, or cannot be shown to be the same, so it begins again"
+        );
+    }
+    let (pieces, mut received) = mpsc::channel(1);
     let storing = async {
         let mut reached = (after.seq, Micros::default());
         while let Some(Piece { decoded, place, time, tip }) = received.recv().await {
@@ -84,7 +111,7 @@ pub async fn backfill(
         }
         Ok(reached)
     };
-    let reading = archive::read(service, after, sink.batch_events(), pieces);
+    let reading = archive::read(service, (after, edition), sink.batch_events(), pieces);
     let ((), (seq, time)) = tokio::try_join!(reading, storing)
         .context("the backfill stopped; the same command resumes it")?;
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    graph::{Backfill, Event, Micros, Note},
+    graph::{Backfill, Edition, Event, Micros, Note, Notes},
     source::{
         Sink,
         xrpc::{Remote, host_of},
@@ -20,18 +20,38 @@ pub struct Bookmark {
 
 impl Bookmark {
     /// `what` tells apart runs against one host that must not resume each other.
-    pub async fn open(sink: &dyn Sink, service: &Remote, what: &str) -> Result<Self> {
+    pub fn open(notes: &Notes, service: &Remote, what: &str) -> Self {
         let host = host_of(service.url());
         let name = format!("backfill:{host}:{what}");
-        let state = match sink.notes().await?.remove(&name) {
-            Some(Note::Backfill(state)) => state,
+        let state = match notes.get(&name) {
+            Some(Note::Backfill(state)) => state.clone(),
             _ => Backfill { host: host.into(), archive: what == "archive", ..Backfill::default() },
         };
         let (began, place) = state.running.clone().unwrap_or((Micros::now(), String::new()));
-        if !place.is_empty() {
-            tracing::info!(place, "resuming the backfill begun at {began}");
+        Self { name, state, began, place }
+    }
+
+    pub fn announce(&self) {
+        if !self.place.is_empty() {
+            tracing::info!(place = self.place, "resuming the backfill begun at {}", self.began);
         }
-        Ok(Self { name, state, began, place })
+    }
+
+    /// Takes note of the archive as it is now, and returns the one that was read before. A place in
+    /// any other is forgotten.
+    pub fn meet(&mut self, edition: Option<Edition>) -> Option<Edition> {
+        let known = std::mem::replace(&mut self.state.edition, edition.clone());
+        if known != edition
+            && !edition.zip(known.as_ref()).is_some_and(|(now, known)| now.continues(known))
+        {
+            (self.began, self.place) = (Micros::now(), String::new());
+        }
+        known
+    }
+
+    /// Whether [`Bookmark::meet`] has forgotten a place.
+    pub fn has_begun_again(&self) -> bool {
+        self.place.is_empty() && self.state.running.is_some()
     }
 
     pub fn at(&self, place: impl ToString) -> Event {

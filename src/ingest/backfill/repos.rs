@@ -36,7 +36,8 @@ pub async fn backfill(
         true => "repos".into(),
         false => format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&dids)?)),
     };
-    let bookmark = Bookmark::open(sink, service, &what).await?;
+    let bookmark = Bookmark::open(&sink.notes().await?, service, &what);
+    bookmark.announce();
     let done = dids.partition_point(|did| **did <= *bookmark.place);
     bar.set_length(dids.len() as u64);
     bar.set_position(done as u64);

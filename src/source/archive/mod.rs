@@ -2,6 +2,7 @@
 
 mod crawl;
 mod download;
+mod listing;
 
 use std::{fmt, pin::pin, str::FromStr, time::Duration};
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use backon::Retryable;
 use crawl::Crawl;
 use futures_util::{StreamExt, TryStreamExt, future::OptionFuture, stream};
+pub use listing::{Rebuilt, edition};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -24,7 +26,7 @@ use super::{
 };
 use crate::{
     backoff,
-    graph::{Collection, Event, Micros, Repair},
+    graph::{Collection, Edition, Event, Micros, Repair},
 };
 
 const BLOCKS_IN_FLIGHT: usize = 8;
@@ -65,6 +67,13 @@ pub struct Place {
     is_in_crawl: bool,
 }
 
+impl Place {
+    /// Somewhere in the part that the archive heard live.
+    pub fn after(seq: u64) -> Self {
+        Self { seq, is_in_crawl: false }
+    }
+}
+
 const IN_CRAWL: &str = " of the crawl";
 
 impl fmt::Display for Place {
@@ -96,6 +105,7 @@ pub struct Piece {
 
 struct Run<'a> {
     service: &'a Remote,
+    edition: Option<Edition>,
     pieces: mpsc::Sender<Piece>,
     piece_events: usize,
     seq: u64,
@@ -114,7 +124,18 @@ async fn plan(service: &Remote, after: u64, tip: Option<u64>) -> Result<Plan> {
         query["beforeSeq"] = json!(tip);
     }
     let request = service.request(Method::POST, "/xrpc/network.bsky.jetstream.planSnapshot");
-    service.json(request.json(&query)).await.context("could not plan the backfill")
+    service
+        .json(request.json(&query))
+        .await
+        .map_err(with_advice)
+        .context("could not plan the backfill")
+}
+
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref().map(|refusal: &Refusal| refusal.status.as_u16()) {
+        Some(401 | 403) => error.context("the archive wants a valid key: get one at https://bsky.network/account, and give it as BLOCKSIEVE_API_KEY or --api-key-file"),
+        _ => error,
+    }
 }
 
 /// How many events the archive has numbered, whatever their collections.
@@ -125,14 +146,24 @@ pub async fn length(service: &Remote) -> Result<u64> {
 /// Sends everything after a place to `pieces`, and waits out passing failures.
 pub async fn read(
     service: &Remote,
-    Place { seq, is_in_crawl }: Place,
+    (Place { seq, is_in_crawl }, edition): (Place, Option<Edition>),
     piece_events: usize,
     pieces: mpsc::Sender<Piece>,
 ) -> Result<()> {
     let (time, pending) = (Micros::default(), Decoded::default());
     let crawl = if seq == 0 { Crawl::default() } else { Crawl::resumed(!is_in_crawl) };
-    let run =
-        Run { service, pieces, piece_events, seq, time, tip: 0, pending, crawl, last_resync: None };
+    let run = Run {
+        service,
+        edition,
+        pieces,
+        piece_events,
+        seq,
+        time,
+        tip: 0,
+        pending,
+        crawl,
+        last_resync: None,
+    };
     let (run, endpoint) =
         (Mutex::new(run), Endpoint::on(service.secret_url(), Protocol::JetstreamV2));
     // Planning again also recovers from a socket that no longer reaches back to the tip.
@@ -147,7 +178,7 @@ pub async fn read(
         .retry(backoff::up_to(Duration::from_secs(30)))
         .when(|(error, seq, is_stopped)| {
             failures = if *seq > std::mem::replace(&mut reached, *seq) { 1 } else { failures + 1 };
-            failures < ATTEMPTS && !error.is::<Refusal>() && !is_stopped
+            failures < ATTEMPTS && !error.is::<Refusal>() && !error.is::<Rebuilt>() && !is_stopped
         })
         .notify(|(error, ..), _| {
             tracing::warn!("the backfill was interrupted; going on: {error:#}")
@@ -160,6 +191,7 @@ impl Run<'_> {
     async fn read_archive(&mut self) -> Result<()> {
         let mut tip = None;
         loop {
+            self.require_the_same_archive().await?;
             let plan = plan(self.service, self.seq, tip).await?;
             let (tip, before) = (*tip.get_or_insert(plan.sealed_tip_seq), self.seq);
             self.tip = tip;
@@ -171,10 +203,17 @@ impl Run<'_> {
             self.seq = self.seq.max(plan.planned_through_seq);
             self.hand_over().await?;
             if self.seq >= tip {
-                return Ok(());
+                return self.require_the_same_archive().await;
             }
             ensure!(self.seq > before, "the archive's plan does not advance");
         }
+    }
+
+    /// In a rebuilt archive, our place is that of other events.
+    async fn require_the_same_archive(&self) -> Result<()> {
+        let Some(known) = &self.edition else { return Ok(()) };
+        ensure!(edition(self.service).await?.is_some_and(|now| now.continues(known)), Rebuilt);
+        Ok(())
     }
 
     async fn read_segment(&mut self, segment: &PlannedSegment) -> Result<()> {

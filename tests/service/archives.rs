@@ -1,0 +1,109 @@
+//! An archive as the hosted one is: metered, compacted, and now and then rebuilt.
+
+use std::sync::{Arc, Mutex};
+
+use axum::{Json, response::IntoResponse};
+use reqwest::StatusCode;
+
+use crate::support::{http::Upstream, *};
+
+/// Each event is a segment of its own, numbered from 1.
+#[derive(Default)]
+struct Shelf {
+    events: Vec<Value>,
+    /// Of the first segment: its checksum, its count of events and its earliest time.
+    first: (&'static str, u64, i64),
+    /// Downloads from this number on are rate limited.
+    limited_from: Option<usize>,
+    /// So many calls get 502.
+    failures: usize,
+    downloaded: Vec<usize>,
+}
+
+async fn archive(socket: &str, shelf: Shelf) -> (Upstream, Arc<Mutex<Shelf>>) {
+    let shelf = Arc::new(Mutex::new(shelf));
+    let served = shelf.clone();
+    let host = Upstream::beside(Some(socket), move |call| {
+        let shelf = &mut *served.lock().unwrap();
+        let ((checksum, count, earliest), tip) = (shelf.first, shelf.events.len());
+        let segment = |seq: usize| json!({"name": seq.to_string(), "mode": "segment", "sizeBytes": 500_000_000_000u64, "checksum": checksum,
+            "eventCount": count, "minWitnessedAt": earliest, "maxWitnessedAt": earliest + 100});
+        let quota = [("headwind-quota-burst-bytes", "1000000000"), ("headwind-quota-refill-bytes", "2000000"), ("headwind-quota-refill-period-seconds", "1")];
+        match &*call.method {
+            _ if shelf.failures > 0 => (shelf.failures -= 1, StatusCode::BAD_GATEWAY).1.into_response(),
+            "listSegments" => Json(json!({"segments": Vec::from_iter((1..=tip).map(segment))})).into_response(),
+            "planSnapshot" => {
+                let segments = Vec::from_iter((call.body["afterSeq"].as_u64().unwrap() as usize + 1..=tip).map(segment));
+                (quota, Json(json!({"sealedTipSeq": tip, "plannedThroughSeq": tip, "segments": segments}))).into_response()
+            }
+            _ => match call.query["name"].parse().unwrap() {
+                seq if shelf.limited_from.is_some_and(|from| seq >= from) => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response(),
+                seq => {
+                    shelf.downloaded.push(seq);
+                    archive_segment(&[archive_block(&[(seq as u64, shelf.events[seq - 1].clone())])]).into_response()
+                }
+            },
+        }
+    }).await;
+    (host, shelf)
+}
+
+fn blocks(count: usize) -> Vec<Value> {
+    Vec::from_iter((1..=count).map(|n| block(&format!("a{n}"), "b", "r", 1)))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_load_begins_again_if_the_archive_was_rebuilt_and_not_if_it_was_compacted() {
+    let trial = async |first, is_rebuilt: bool, is_stopped: bool| {
+        let (site, stream) = (Site::embedded().await, Replay::new(V2).await);
+        let (host, shelf) = archive(
+            &stream.url,
+            Shelf {
+                events: blocks(4),
+                first: ("one", 10, 1000),
+                limited_from: Some(3),
+                ..Shelf::default()
+            },
+        )
+        .await;
+        let instance = site.serve(&[]).await;
+        let backfill = || {
+            Process::spawn(
+                site.command("backfill", &["--jetstream", &host.url, "--server", &instance.url]),
+            )
+        };
+        let mut load = backfill();
+        eventually(async || {
+            instance.get("/v1/admin/notes").await.to_string().contains(r#","2"#).then_some(())
+        })
+        .await;
+        if is_stopped {
+            load.signal(rustix::process::Signal::KILL);
+            load.wait().await;
+        }
+        {
+            let shelf = &mut *shelf.lock().unwrap();
+            (shelf.first, shelf.limited_from, shelf.downloaded) = (first, None, Vec::new());
+            if is_rebuilt {
+                shelf.events.reverse();
+            }
+        }
+        let mut load = if is_stopped { backfill() } else { load };
+        assert!(load.wait().await.success(), "{}", load.log());
+        assert_eq!(
+            (load.log().contains("begins again"), shelf.lock().unwrap().downloaded.contains(&1)),
+            (is_rebuilt, is_rebuilt),
+            "{first:?}"
+        );
+        assert_eq!(
+            instance.get("/v1/blocks?subject=did:web:b").await["blocks"].as_array().unwrap().len(),
+            4,
+            "{first:?}"
+        );
+    };
+    tokio::join!(
+        trial(("two", 10, 1000), true, true),
+        trial(("two", 9, 5000), true, false),
+        trial(("two", 9, 1001), false, true)
+    );
+}
