@@ -24,9 +24,9 @@ const BULK_EVENTS: u64 = 10_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  BLOCKSIEVE_API_KEY=… blocksieve backfill --jetstream https://jetstream.us-east.bsky.network
+  BLOCKSIEVE_API_KEY=… blocksieve backfill --jetstream https://jetstream.us-east.bsky.network --server http://127.0.0.1:2490
   blocksieve backfill --pds https://pds.example.com --server http://127.0.0.1:2490
-  blocksieve backfill --pds https://pds.example.com did:plc:ewvi7nxzyoun6zhxrhs64oiz")]
+  blocksieve backfill --pds https://pds.example.com --data-dir /var/lib/blocksieve did:plc:ewvi7nxzyoun6zhxrhs64oiz")]
 #[command(group = clap::ArgGroup::new("from").required(true))]
 pub struct BackfillArgs {
     /// Load the whole network from this Jetstream v2 host's archive
@@ -62,6 +62,7 @@ pub struct BackfillArgs {
 pub async fn backfill(args: BackfillArgs) -> Result<()> {
     let key = secret(args.api_key, args.api_key_file.as_deref())?;
     let target = Target::open(args.target).await?;
+    eprintln!("writing to {}", target.in_words());
     if args.declare_complete {
         backfill::declare_complete(&*target.sink).await?;
         println!("the store now counts as backfilled, and its gaps so far as healed");
@@ -124,7 +125,15 @@ async fn from_archive(
     bar: &ProgressBar,
     tally: &mut Tally,
 ) -> Result<()> {
-    let length = if bulk.is_off() { 0 } else { archive::length(service).await? };
+    let length = match bulk.is_off() {
+        true => 0,
+        false => {
+            backfill::Start::find(service, &target.sink.notes().await.unwrap_or_default())
+                .await?
+                .events_left(service)
+                .await?
+        }
+    };
     let Some(plan) =
         bulk.adjust(backfill::archive::plan(service, length, target.data_dir()), BULK_EVENTS)
     else {

@@ -37,7 +37,7 @@ struct SourceArgs {
     /// Fetch the accounts that are asked about, and keep only those. With --backfill, answer this way until the load is done
     #[arg(long, requires = "stream")]
     on_demand: bool,
-    /// First load the archive of the stream's host, a Jetstream v2, if the store has no backfill
+    /// First load the archive of the stream's host, a Jetstream v2, if the store lacks it; and after a gap, what was missed
     #[arg(long, requires = "stream")]
     backfill: bool,
     /// The archive's API key; best given as BLOCKSIEVE_API_KEY

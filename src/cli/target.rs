@@ -93,6 +93,20 @@ impl Target {
         Ok(Self { sink, local: Some((store, ingest)), name, location })
     }
 
+    pub fn in_words(&self) -> String {
+        match (&self.local, &self.location.scylla) {
+            (None, _) => format!(
+                "the instance at {}",
+                self.name.parse().as_ref().map(crate::source::xrpc::host_of).unwrap_or_default()
+            ),
+            (_, Some(options)) => options.url.to_string(),
+            _ => format!(
+                "the store in {}",
+                std::path::absolute(&self.location.data_dir).unwrap_or_default().display()
+            ),
+        }
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.location.data_dir.clone()
     }

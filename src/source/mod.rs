@@ -15,7 +15,7 @@ mod intake;
 pub mod labelers;
 mod lag;
 pub mod repos;
-mod resume;
+pub mod resume;
 pub mod socket;
 pub mod wire;
 pub mod xrpc;

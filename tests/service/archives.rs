@@ -107,3 +107,63 @@ async fn a_load_begins_again_if_the_archive_was_rebuilt_and_not_if_it_was_compac
         trial(("two", 9, 1001), false, true)
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_outage_is_mended_from_the_last_durable_number() {
+    let trial = async |by_command: bool| {
+        let (site, stream) = (Site::embedded().await, Host::new(V2).await);
+        let (host, shelf) = archive(
+            &stream.url,
+            Shelf { events: blocks(2), first: ("one", 1, 1000), ..Shelf::default() },
+        )
+        .await;
+        // Its socket reaches back only to the archive's last event, and has one more.
+        let replaying = async {
+            loop {
+                let (mut connection, tip) =
+                    (stream.accept().await, shelf.lock().unwrap().events.len() as u64);
+                let live = as_v2(&timed(block("live", "b", "r", 1)), tip + 1).to_string();
+                match connection.cursor() {
+                    Some(cursor) if cursor < tip => {
+                        connection.send(json!({"error": "CursorTooOld"}).to_string()).await
+                    }
+                    _ => connection.send(live).await,
+                }
+                tokio::spawn(futures_util::StreamExt::count(connection.socket));
+            }
+        };
+        let story = async {
+            let backfill = async || {
+                let (succeeded, output) =
+                    run(site.command("backfill", &["--jetstream", &host.url])).await;
+                assert!(
+                    succeeded
+                        && output.contains(&format!(
+                            "writing to the store in {}",
+                            site.path().display()
+                        )),
+                    "{output}"
+                );
+            };
+            backfill().await;
+            shelf.lock().unwrap().events = blocks(6);
+            shelf.lock().unwrap().downloaded.clear();
+            if by_command {
+                backfill().await;
+            }
+            let instance =
+                site.serve_by_default(&["--stream", &host.socket(V2), "--backfill"]).await;
+            let is_mended = async || {
+                instance
+                    .call(Method::GET, "/v1/blocked?subject=did:web:b&by=did:web:a5", None)
+                    .await
+                    .1["blocked"]
+                    == true
+            };
+            eventually(async || is_mended().await.then_some(())).await;
+            assert_eq!(shelf.lock().unwrap().downloaded, [4, 5, 6]);
+        };
+        tokio::select! { () = story => {}, () = replaying => {} }
+    };
+    tokio::join!(trial(false), trial(true));
+}

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 
-use super::bookmark::Bookmark;
+use super::{Start, bookmark::Bookmark};
 use crate::{
     gate::{GateOptions, View},
     graph::{Event, Micros, Note, Progress, Repair, Status},
@@ -79,12 +79,10 @@ async fn read_once(
     bar: &ProgressBar,
     tally: &mut Tally,
 ) -> Result<()> {
-    let (mut bookmark, edition) = (
-        Bookmark::open(&sink.notes().await?, service, "archive"),
-        archive::edition(service).await?,
-    );
-    bookmark.meet(edition.clone());
-    let after: Place = bookmark.place.parse().unwrap_or_default();
+    let Start { bookmark, after, edition } = Start::find(service, &sink.notes().await?).await?;
+    if bookmark.place.is_empty() && after.seq > 0 {
+        tracing::info!("the store is whole up to event {after}, so only what follows is read");
+    }
     bookmark.announce();
     if bookmark.has_begun_again() {
         tracing::warn!(

@@ -3,5 +3,7 @@
 pub mod archive;
 mod bookmark;
 pub mod repos;
+mod start;
 
 pub use bookmark::declare_complete;
+pub use start::Start;

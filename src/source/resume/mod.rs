@@ -6,7 +6,8 @@ mod tests;
 
 use std::time::Duration;
 
-use start::{LEAST_TIME_CURSOR, SEQUENCE_LEAP, Start, rewound};
+pub use start::LEAST_TIME_CURSOR;
+use start::{SEQUENCE_LEAP, Start, rewound};
 use tokio::time::Instant;
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::graph::{Event, Gap, GapReason, Micros, Note, Notes, Progress};
 
-const KEPT_GAPS: usize = 20;
+pub const KEPT_GAPS: usize = 20;
 /// Jetstream v2's cursor is inclusive, so our last event should come back within this.
 const ECHO_DEADLINE: Duration = Duration::from_secs(3);
 /// Jetstream v1 may send live events ahead of its replay and then cut the socket. A cursor that the
@@ -298,7 +299,7 @@ impl Resume {
         tracing::error!(
             source = self.name,
             cursor,
-            "events may have been missed: {}; `blocksieve status` gives the `blocksieve backfill` that loads them",
+            "events may have been missed: {}; `--backfill` or `--on-demand` mends this, and otherwise `blocksieve status` gives the `blocksieve backfill` that does",
             reason.cause()
         );
         gaps.push(Gap { reason, cursor, after, until: None, noticed: Micros::now() });
