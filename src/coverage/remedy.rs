@@ -54,7 +54,7 @@ Caveats::GAP if self.setup.is_on_demand => "accounts are being fetched again".in
         format!("blocksieve backfill {from} {}", self.setup.target)
     }
 
-    fn running_load(&self) -> Option<String> {
+    pub fn running_load(&self) -> Option<String> {
         if let Some(progress) = (self.setup.own_load)() {
             return Some(format!("a backfill is running ({progress})"));
         }

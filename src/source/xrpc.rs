@@ -1,6 +1,6 @@
 //! HTTP calls to a service that the operator named, with patience for rate limits.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use backon::Retryable;
@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header, header::HeaderMap, redirect};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use url::{Position, Url};
 
 use super::address;
@@ -48,6 +49,8 @@ pub struct Remote {
     given: Url,
     key: Option<String>,
     redirects: Redirects,
+    /// How long the host has just told us to wait, while we do.
+    waits: Arc<watch::Sender<Option<Duration>>>,
 }
 
 /// To which other origins a host may send us.
@@ -66,7 +69,11 @@ impl Remote {
             .read_timeout(SILENCE)
             .build()?;
         let shown = format!("{}://{}{}", url.scheme(), host_of(&url), url.path()).parse()?;
-        Ok(Self { client, url: shown, given: url, key, redirects })
+        Ok(Self { client, url: shown, given: url, key, redirects, waits: Arc::default() })
+    }
+
+    pub fn waits(&self) -> watch::Receiver<Option<Duration>> {
+        self.waits.subscribe()
     }
 
     /// One attempt. Redirects are followed here and not by the client, so that no chain of them can
@@ -127,6 +134,7 @@ impl Remote {
         let may_pass = |error: &anyhow::Error| match error.downcast_ref::<Refusal>() {
             Some(Refusal { wait: Some(wait), .. }) => {
                 tracing::info!("{host} is limiting our rate; waiting {wait:.0?}");
+                self.waits.send_replace(Some(*wait));
                 true
             }
             Some(Refusal { status, .. }) if !status.is_server_error() => false,
@@ -145,6 +153,7 @@ impl Remote {
             error.downcast_ref().and_then(|refusal: &Refusal| refusal.wait).or(pause)
         })
         .await;
+        self.waits.send_if_modified(|wait| wait.take().is_some());
         if failures == ATTEMPTS {
             outcome.context(format!("{host} keeps failing"))
         } else {

@@ -167,3 +167,39 @@ async fn an_outage_is_mended_from_the_last_durable_number() {
     };
     tokio::join!(trial(false), trial(true));
 }
+
+#[tokio::test]
+async fn a_load_outlasts_a_bad_start_and_says_what_it_costs() {
+    let (site, stream) = (Site::embedded().await, Replay::new(V2).await);
+    let (host, _) = archive(
+        &stream.url,
+        Shelf { events: blocks(4), limited_from: Some(2), failures: 9, ..Shelf::default() },
+    )
+    .await;
+    let instance =
+        Instance::spawn(site.command("serve", &["--stream", &host.socket(V2), "--backfill"])).await;
+    let status = instance
+        .until(|status| {
+            status["coverage"]["load"].as_str().is_some_and(|load| load.contains("waiting 2s"))
+        })
+        .await;
+    // Four segments of 500 GB, at 2 MB a second.
+    let cost = "2.00 TB of the archive, which takes 11 days at its host's quota of 2.00 MB/s";
+    assert!(
+        status["coverage"]["load"].as_str().unwrap().contains(cost)
+            && instance.process.log().contains(cost),
+        "{status}"
+    );
+}
+
+#[tokio::test]
+async fn with_no_key_it_says_where_to_get_one() {
+    let (site, host) =
+        (Site::embedded().await, Upstream::new(None, |_| StatusCode::UNAUTHORIZED).await);
+    let (succeeded, output) =
+        run(site.command("serve", &["--stream", &host.socket(V2), "--backfill"])).await;
+    assert!(
+        !succeeded && output.contains("bsky.network/account") && output.contains("--api-key"),
+        "{output}"
+    );
+}

@@ -89,6 +89,18 @@ async fn read_once(
             "the archive has been rebuilt since this backfill began, or cannot be shown to be the same, so it begins again"
         );
     }
+    let cost = archive::Cost::of(service, after.seq).await?;
+    bar.suspend(|| tracing::info!("about to read {cost}"));
+    let reporting = async {
+        let mut waits = service.waits();
+        loop {
+            let wait = waits
+                .borrow_and_update()
+                .map(|wait| format!("; waiting {wait:.0?} for its rate limit"));
+            bar.set_message(format!("reading {cost}{}", wait.unwrap_or_default()));
+            let _ = waits.changed().await;
+        }
+    };
     let (pieces, mut received) = mpsc::channel(1);
     let storing = async {
         let mut reached = (after.seq, Micros::default());
@@ -110,8 +122,11 @@ async fn read_once(
         Ok(reached)
     };
     let reading = archive::read(service, (after, edition), sink.batch_events(), pieces);
-    let ((), (seq, time)) = tokio::try_join!(reading, storing)
-        .context("the backfill stopped; the same command resumes it")?;
+    let outcome = tokio::select! {
+        outcome = async { tokio::try_join!(reading, storing) } => outcome,
+        never = reporting => never,
+    };
+    let ((), (seq, time)) = outcome.context("the backfill stopped; the same command resumes it")?;
 
     for repair in [Repair::Crawl, Repair::Archive] {
         sink.settle(repair, Micros(i64::MAX)).await?;

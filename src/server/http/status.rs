@@ -62,6 +62,9 @@ pub struct Coverage {
     /// When that load began.
     #[serde(skip_serializing_if = "Option::is_none")]
     as_of: Option<String>,
+    /// What a backfill that is under way will cost, and how far it has got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    load: Option<String>,
     /// Whether mutes are supplied. If not, "not muted" means "not known".
     mutes: bool,
 }
@@ -180,6 +183,7 @@ impl Status {
                 }),
                 host: backfill.map(|run| run.host.clone()).filter(|host| !host.is_empty()),
                 as_of: backfill.and_then(|run| run.whole_as_of).map(|time| time.to_string()),
+                load: coverage.running_load(),
                 mutes: !caveats.contains(Caveats::NO_MUTES),
             },
             caveats: caveats.names().collect(),

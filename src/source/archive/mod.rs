@@ -1,5 +1,6 @@
 //! Reads Jetstream v2's sealed archive, and then its socket up to the present.
 
+mod cost;
 mod crawl;
 mod download;
 mod listing;
@@ -8,6 +9,7 @@ use std::{fmt, pin::pin, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use backon::Retryable;
+pub use cost::Cost;
 use crawl::Crawl;
 use futures_util::{StreamExt, TryStreamExt, future::OptionFuture, stream};
 pub use listing::{Rebuilt, edition};
@@ -43,6 +45,8 @@ struct Plan {
     sealed_tip_seq: u64,
     planned_through_seq: u64,
     segments: Vec<PlannedSegment>,
+    #[serde(skip)]
+    quota: Option<cost::Quota>,
 }
 
 #[derive(Deserialize)]
@@ -124,11 +128,11 @@ async fn plan(service: &Remote, after: u64, tip: Option<u64>) -> Result<Plan> {
         query["beforeSeq"] = json!(tip);
     }
     let request = service.request(Method::POST, "/xrpc/network.bsky.jetstream.planSnapshot");
-    service
-        .json(request.json(&query))
-        .await
-        .map_err(with_advice)
-        .context("could not plan the backfill")
+    let planning = async {
+        let reply = service.send(request.json(&query)).await?;
+        Ok(Plan { quota: cost::Quota::of(reply.headers()), ..xrpc::json(reply).await? })
+    };
+    planning.await.map_err(with_advice).context("could not plan the backfill")
 }
 
 fn with_advice(error: anyhow::Error) -> anyhow::Error {

@@ -16,7 +16,7 @@
  * @property {number} position
  * @property {{from: string, seconds: number, progress: number, keys: number}} warmUp
  * @property {{keys: number, bytes: number, listBytes: number, sealedKeys: number}} filter
- * @property {{backfilled: boolean, establishedBy: string | null, mutes: boolean}} coverage
+ * @property {{backfilled: boolean, establishedBy: string | null, load?: string, mutes: boolean}} coverage
  * @property {Lookups} lookups
  * @property {Source[]} sources
  */
@@ -91,6 +91,7 @@ function showStatus({ role, version, position, warmUp, filter, coverage, account
     ], "facts"),
     ...source.gapDetails.map((gap) => element("p", `${gap.noticed}: ${gap.cause}; ${gap.remedy}.`, "warn")),
   ]);
+  if (coverage.load) blocks.push(element("p", `Now ${coverage.load}.`, "warn"));
   byId("sources").replaceChildren(...(blocks.length ? blocks : ["None: this instance follows only its store."]));
 }
 
