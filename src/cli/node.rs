@@ -61,6 +61,9 @@ struct SourceArgs {
     /// Where DIDs are resolved, to fetch accounts from their own servers [default: https://plc.directory, if the stream's host is public]
     #[arg(long, value_name = "URL")]
     directory: Option<String>,
+    /// Whose listHosts names the servers that an archive may lack [default: https://relay1.us-east.bsky.network, if the stream's host is public]
+    #[arg(long, value_name = "URL")]
+    relay: Option<String>,
     /// Whether Jetstream v2 is asked to compress its messages; auto does so over wss://
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     stream_compression: Compression,
@@ -193,6 +196,7 @@ impl NodeArgs {
             no_disk_check: sources.no_disk_check,
             on_demand: sources.on_demand,
             directory: sources.directory,
+            relay: sources.relay,
             labelers: sources.labeler,
             authorities: sources.authoritative_labeler.iter().map(authority).collect(),
             bsync: sources.bsync,

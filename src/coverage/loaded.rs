@@ -1,7 +1,7 @@
 //! What the stored notes say was loaded, and what was missed since.
 
 use crate::{
-    graph::{Backfill, Gap, Gaps, Micros, Note, Notes},
+    graph::{Backfill, Gap, Gaps, Micros, Note, Notes, Survey},
     source::cursors::{backfills, stream_gaps},
 };
 
@@ -9,6 +9,18 @@ use crate::{
 /// server's repositories count only for an instance that follows that server.
 pub fn whole_backfill<'a>(notes: &'a Notes, stream_host: Option<&str>) -> Option<&'a Backfill> {
     counting(notes, stream_host).max_by_key(|run| (run.archive, run.whole_as_of))
+}
+
+/// Whether the network came from an archive, and no operator has since declared it whole.
+pub fn is_of_an_archive(notes: &Notes) -> bool {
+    has_the_network(notes) && !counting(notes, None).any(|run| run.archive && run.host.is_empty())
+}
+
+pub fn survey(notes: &Notes) -> Option<&Survey> {
+    match notes.get(Note::SURVEY)? {
+        Note::Survey(survey) => Some(survey),
+        _ => None,
+    }
 }
 
 pub fn has_the_network(notes: &Notes) -> bool {

@@ -16,7 +16,9 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 pub use caveats::Caveats;
-pub use loaded::{gaps_so_far, has_the_network, open_gaps, whole_backfill};
+pub use loaded::{
+    gaps_so_far, has_the_network, is_of_an_archive, open_gaps, survey, whole_backfill,
+};
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
@@ -41,6 +43,8 @@ pub struct Setup {
     pub is_strict: bool,
     /// Whether accounts are fetched when they are asked about.
     pub is_on_demand: bool,
+    /// Whether there is a relay to name the servers that an archive may lack.
+    pub has_relay: bool,
     /// The flags by which a command reaches this store, for the remedies.
     pub target: String,
     /// How far this instance's own backfill is, while it runs.
@@ -191,7 +195,8 @@ impl Coverage {
 
     fn weigh(&self, notes_version: u64, expires: Instant) -> Verdict {
         let (notes, host, states) = (self.mirror.notes(), self.stream_host(), self.states());
-        let backfill = whole_backfill(&notes, host);
+        let lacks_servers = self.lacks_servers(&notes);
+        let backfill = whole_backfill(&notes, host).filter(|_| !lacks_servers);
         let is_behind = self.is_behind(&notes, &states);
         let mut mute_sources = states.iter().filter(|state| state.has_mutes).peekable();
         // An instance with no sources of its own, and no writer to ask, goes by what has been read before.
@@ -209,7 +214,8 @@ impl Coverage {
         let has_mutes =
             if has_mute_source { has_all_mutes } else { notes.contains_key(Note::MUTES) };
         let has_gap = !open_gaps(&notes, host).is_empty();
-        let is_by_account = self.setup.is_on_demand && (has_gap || !has_the_network(&notes));
+        let is_by_account =
+            self.setup.is_on_demand && (has_gap || lacks_servers || !has_the_network(&notes));
         let caveats = [
             (Caveats::NO_BACKFILL, !is_by_account && backfill.is_none()),
             (Caveats::ONE_HOST, !is_by_account && backfill.is_some_and(|run| !run.archive)),
@@ -232,6 +238,12 @@ impl Coverage {
         };
         self.verdict.store(Some(verdict.into()));
         verdict
+    }
+
+    /// Whether the independent servers have yet to be fetched, by this instance or by another.
+    pub fn lacks_servers(&self, notes: &Notes) -> bool {
+        is_of_an_archive(notes)
+            && survey(notes).map_or(self.setup.has_relay, |survey| !survey.is_done)
     }
 
     fn is_current(&self, state: &SourceState) -> bool {

@@ -58,6 +58,9 @@ Caveats::GAP if self.setup.is_on_demand => "accounts are being fetched again".in
         if let Some(progress) = (self.setup.own_load)() {
             return Some(format!("a backfill is running ({progress})"));
         }
+        if self.lacks_servers(&self.mirror.notes()) {
+            return Some("the archive is loaded, and the accounts of the independent servers that `--relay` names are being fetched".into());
+        }
         backfills(&self.mirror.notes()).find_map(|run| {
             let (host, (began, place)) = (&run.host, run.running.as_ref()?);
             Some(format!(

@@ -185,7 +185,7 @@ stored! {
 
 stored! {
     #[serde(rename_all = "camelCase")]
-    enum Note { Source(progress: Progress), Backfill(backfill: Backfill), Mutes, Skipped(until: Micros), Load(load: Load), Sweeps(sweeps: Vec<Sweep>), }
+    enum Note { Source(progress: Progress), Backfill(backfill: Backfill), Mutes, Skipped(until: Micros), Survey(survey: Survey), Load(load: Load), Sweeps(sweeps: Vec<Sweep>), }
 }
 stored! { struct Sweep { did: Did, cutoffs: Vec<Cutoff>, slow_until: Micros, } }
 stored! { struct Cutoff { below: Rev, before: Micros, horizon: Option<Micros>, is_announced: bool, } }
@@ -238,6 +238,7 @@ stored! {
     }
 }
 
+stored! { struct Survey { after: String, is_done: bool, unreached: Vec<String>, } }
 stored! { struct Edition { checksum: String, events: u64, earliest: Micros, latest: Micros, } }
 
 stored! {

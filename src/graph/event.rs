@@ -122,7 +122,10 @@ impl Event {
                 if note.is_internal() || Note::INTERNAL.contains(&&**name) {
                     return Err("only the store itself keeps this note".into());
                 }
-                let fits = !name.is_empty() && format!("{name}{note:?}").len() <= MAX_NOTE_BYTES;
+                // A survey names every server that it could not reach.
+                let most =
+                    if matches!(note, Note::Survey(_)) { usize::MAX } else { MAX_NOTE_BYTES };
+                let fits = !name.is_empty() && format!("{name}{note:?}").len() <= most;
                 fits.then_some(()).ok_or_else(|| "a note needs a name and at most 8 KiB".into())
             }
             Self::Sweep { .. } | Self::Swept { .. } => Err("only the store itself sweeps".into()),

@@ -23,7 +23,7 @@ pub use label::{Label, LabelKey};
 pub use link::{Edge, EdgeKind, EdgeRef, Link, ListState};
 pub use note::{
     Backfill, Edition, Gap, GapReason, Load, Note, Notes, Offer, Progress, Publication, Shard,
-    SourceState, Stage,
+    SourceState, Stage, Survey,
 };
 pub use record::{About, Body, Collection, MuteScope, Record, RecordKey, Subject};
 pub use standing::{Awaiting, Turn};

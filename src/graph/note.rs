@@ -17,6 +17,7 @@ pub enum Note {
     Mutes,
     /// Until this time, the stream's events for accounts that nobody had asked about were left out.
     Skipped(Micros),
+    Survey(Survey),
     Load(Load),
     Sweeps(Vec<Sweep>),
 }
@@ -24,6 +25,7 @@ pub enum Note {
 impl Note {
     pub const MUTES: &str = "mutes";
     pub const SKIPPED: &str = "skipped";
+    pub const SURVEY: &str = "survey";
     pub const LOAD: &str = "load";
     pub const SWEEPS: &str = "sweeps";
     pub const INTERNAL: [&str; 2] = [Self::LOAD, Self::SWEEPS];
@@ -114,6 +116,17 @@ pub struct Backfill {
     pub reached: Option<(u64, Micros)>,
     /// The archive that those numbers are of.
     pub edition: Option<Edition>,
+}
+
+/// How far the accounts of the servers that are not Bluesky's own have been fetched.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Survey {
+    /// The servers are taken in order of name, and those up to this one have been.
+    pub after: String,
+    /// Whether each of their accounts has been tried.
+    pub is_done: bool,
+    /// Those that would not list their accounts.
+    pub unreached: Vec<String>,
 }
 
 /// One build of an archive, told by its first segment.

@@ -9,6 +9,7 @@ use super::backfill::Archive;
 use crate::{
     ingest::{
         Ingest, LocalSink,
+        backfill::servers::Surveyor,
         fetcher::{Errands, Fetcher},
         resyncs::Repairer,
         sweeper::sweep_all,
@@ -16,7 +17,7 @@ use crate::{
     log::{Log, Mirror, Recovery, Role, Term},
     source::{
         Endpoint, Health, Protocol, Resume, Sink,
-        accounts::{Directory, Internet, Web},
+        accounts::{Directory, Internet, Place, Web},
         bsync,
         socket::{Consumer, Dialer, Websockets},
     },
@@ -37,6 +38,8 @@ pub struct Sources {
     pub resync_grace: Duration,
     /// Where the accounts that have to be fetched are found.
     pub directory: Option<Directory>,
+    /// Names the network's servers, and whether it is private and may name private ones.
+    pub relay: Option<(url::Url, bool)>,
     pub web: Arc<dyn Web>,
     /// Whether accounts are fetched when they are asked about.
     pub is_on_demand: bool,
@@ -54,6 +57,7 @@ impl Default for Sources {
             stream_timeout: Duration::from_secs(30),
             resync_grace: Duration::from_secs(600),
             directory: None,
+            relay: None,
             web: Arc::new(Internet::default()),
             is_on_demand: false,
             dialer: Arc::new(Websockets),
@@ -162,6 +166,21 @@ impl Duties {
                 positions: sources.is_on_demand.then(|| self.mirror.positions()),
             };
             tasks.spawn(repairer.run());
+            if let Some((url, is_private)) = sources.relay.clone() {
+                let (relay, web, mirror) =
+                    (Place { url, may_be_private: true }, sources.web.clone(), self.mirror.clone());
+                tasks.spawn(
+                    Surveyor {
+                        relay,
+                        is_private,
+                        web,
+                        mirror,
+                        sink: sink.clone(),
+                        stream: health.clone(),
+                    }
+                    .run(),
+                );
+            }
             tasks.spawn(consume(endpoint, health, sources.cursor));
         }
         for (endpoint, health) in labelers.clone() {

@@ -87,6 +87,7 @@ impl Node {
         // A backfill is whole only with all of the stream beside it.
         let keeps_only_wanted = is_on_demand && archive.is_none();
         let (stream, mirror) = (options.sources.stream.clone(), Arc::<Mirror>::default());
+        let has_relay = options.sources.relay.is_some();
         let watched = Watched::new(options.sources);
         let (sources, reported) = (watched.healths(), watched.healths());
         let states = move || reported.iter().map(|health| health.state()).collect();
@@ -113,6 +114,7 @@ impl Node {
             stream,
             max_lag: options.max_lag,
             is_strict: options.is_strict,
+            has_relay,
             is_on_demand,
             target: options.target,
             own_load: Box::new(move || {

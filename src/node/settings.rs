@@ -32,6 +32,7 @@ pub struct SourceSettings {
     pub no_disk_check: bool,
     pub on_demand: bool,
     pub directory: Option<String>,
+    pub relay: Option<String>,
     pub labelers: Vec<String>,
     /// Each DID, and the URL that alone may speak for it.
     pub authorities: Vec<(String, Option<String>)>,
@@ -39,19 +40,19 @@ pub struct SourceSettings {
     pub bsync_key: Option<String>,
 }
 
+/// A name that does not resolve just now is judged by its scheme.
+fn is_private(url: &Url) -> bool {
+    resolves_privately(url).unwrap_or(url.scheme() == "http")
+}
+
 /// A private network's DIDs are never sent to the public directory unasked.
-fn directory(named: Option<Url>, stream: &Endpoint) -> Option<Directory> {
-    if let Some(url) = named {
-        return Some(Directory::Plc {
-            is_private: resolves_privately(&url).unwrap_or(url.scheme() == "http"),
-            url,
-        });
-    }
-    match resolves_privately(&stream.service()).unwrap_or(!stream.is_encrypted()) {
-        false => {
+fn directory(named: Option<Url>, stream: &Endpoint, is_public: bool) -> Option<Directory> {
+    match named {
+        Some(url) => Some(Directory::Plc { is_private: is_private(&url), url }),
+        None if is_public => {
             Some(Directory::Plc { url: "https://plc.directory".parse().ok()?, is_private: false })
         }
-        true => {
+        None => {
             (stream.protocol == Protocol::Firehose).then(|| Directory::OneHost(stream.service()))
         }
     }
@@ -72,7 +73,20 @@ impl SourceSettings {
         let stream = self.stream.map(|url| url.parse::<Endpoint>()).transpose();
         let mut stream = stream.map_err(anyhow::Error::msg).context("--stream")?;
         let named = self.directory.as_deref().map(http_url).transpose().context("--directory")?;
-        let directory = stream.as_ref().and_then(|stream| directory(named, stream));
+        let is_public = stream.as_ref().is_some_and(|stream| !is_private(&stream.service()));
+        let directory = stream.as_ref().and_then(|stream| directory(named, stream, is_public));
+        let relay =
+            self.relay.as_deref().or(is_public.then_some("https://relay1.us-east.bsky.network"));
+        let relay = relay
+            .map(http_url)
+            .transpose()
+            .context("--relay")?
+            .map(|url| (url.clone(), self.relay.is_some() && is_private(&url)));
+        let has_plc = matches!(directory, Some(Directory::Plc { .. }));
+        anyhow::ensure!(
+            relay.is_none() || has_plc,
+            "--relay needs --stream and --directory, to fetch the accounts that its servers list"
+        );
         if self.on_demand {
             let protocol = stream.as_ref().map(|stream| stream.protocol);
             anyhow::ensure!(
@@ -80,7 +94,7 @@ impl SourceSettings {
                 "--on-demand needs a Jetstream or a relay as --stream, to keep every account current"
             );
             anyhow::ensure!(
-                matches!(directory, Some(Directory::Plc { .. })),
+                has_plc,
                 "--on-demand needs --directory, since the stream's host is not a public address"
             );
         }
@@ -114,6 +128,7 @@ impl SourceSettings {
             stream_timeout: self.stream_timeout.unwrap_or(usual.stream_timeout),
             resync_grace: self.resync_grace.unwrap_or(usual.resync_grace),
             directory,
+            relay,
             web: usual.web,
             is_on_demand: self.on_demand,
             dialer: if is_compressed { Arc::new(Compressed) } else { Arc::new(Websockets) },

@@ -47,6 +47,8 @@ struct State {
 pub struct Fetches {
     pub wanted: u64,
     pub unreachable: u64,
+    /// How often the fetcher has counted those.
+    pub looks: u64,
     /// Attempts, by cause.
     pub failures: BTreeMap<&'static str, u64>,
 }
@@ -99,7 +101,8 @@ impl Health {
 
     pub fn count_fetches(&self, wanted: u64, unreachable: u64) {
         let fetches = &mut self.lock().fetches;
-        (fetches.wanted, fetches.unreachable) = (wanted, unreachable);
+        (fetches.wanted, fetches.unreachable, fetches.looks) =
+            (wanted, unreachable, fetches.looks + 1);
     }
 
     /// Counts a failed fetch, and logs it unless something was logged a moment ago.

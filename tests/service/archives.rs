@@ -203,3 +203,69 @@ async fn with_no_key_it_says_where_to_get_one() {
         "{output}"
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_archive_is_whole_only_with_the_independent_servers() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    let (site, stream, [moved, late]) =
+        (Site::embedded().await, Replay::new(V2).await, ["moved", "late"].map(http::plc));
+    let (host, _) = archive(&stream.url, Shelf { events: blocks(1), ..Shelf::default() }).await;
+    let server = async |did: &str, listed: Value, is_up: Arc<AtomicBool>| {
+        let repo = car(did, 1, &[block(did, "b", "r", 1)]).await;
+        Upstream::new(None, move |call| match &*call.method {
+            _ if !is_up.load(Relaxed) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+            "listRepos" => Json(json!({"repos": listed})).into_response(),
+            _ => repo.clone().into_response(),
+        })
+        .await
+    };
+    let (is_back, is_relay_up) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+    // It also claims an account whose document names the other server.
+    let first = server(&moved, json!([{"did": moved}, {"did": late}]), Arc::new(true.into())).await;
+    let second = server(&late, json!([{"did": late}]), is_back.clone()).await;
+    let (urls, up) = ([first.url.clone(), second.url.clone()], is_relay_up.clone());
+    let names = urls.clone().map(|url| url.replace("http://", ""));
+    let hosts =
+        json!({"hosts": names.iter().map(|name| json!({"hostname": name})).collect::<Value>()});
+    let relay = Upstream::new(None, move |_| {
+        Json(if up.load(Relaxed) { hosts.clone() } else { json!({}) })
+    })
+    .await;
+    let directory = Upstream::new(None, move |call| {
+        http::document(&call.method, &urls[usize::from(call.method.contains("late"))])
+    })
+    .await;
+
+    let flags = ["--stream", &host.socket(V2), "--backfill", "--quiet-stream"];
+    let alone = site.serve_by_default(&flags).await.ready().await;
+    assert_eq!(alone.status().await["coverage"]["independentServers"], "notDone");
+    alone.stop().await;
+    let instance = site
+        .serve_by_default(
+            &[&flags[..], &["--relay", &relay.url, "--directory", &directory.url]].concat(),
+        )
+        .await;
+    instance
+        .until(|status| {
+            status["notReady"].as_str().is_some_and(|cause| cause.contains("independent servers"))
+        })
+        .await;
+    is_relay_up.store(true, Relaxed);
+    let status = instance.until(|status| status["ready"] == true).await;
+    assert_eq!(
+        (&status["coverage"]["unreachableServers"], &status["accounts"]["unreachable"]),
+        (&json!([names[1]]), &json!(1))
+    );
+    assert_eq!(
+        [instance.flags(&moved, "b").await, instance.flags(&late, "b").await],
+        ["blocking", ""]
+    );
+    is_back.store(true, Relaxed);
+    instance
+        .until(|status| {
+            status["coverage"]["unreachableServers"].is_null()
+                && status["accounts"]["unreachable"] == 0
+        })
+        .await;
+    assert_eq!(instance.flags(&late, "b").await, "blocking");
+}

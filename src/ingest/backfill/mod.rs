@@ -3,6 +3,7 @@
 pub mod archive;
 mod bookmark;
 pub mod repos;
+pub mod servers;
 mod start;
 
 pub use bookmark::declare_complete;

@@ -12,7 +12,7 @@ use super::{
     access::{Grants, Scope},
 };
 use crate::{
-    coverage::{Caveats, open_gaps, whole_backfill},
+    coverage::{Caveats, is_of_an_archive, open_gaps, survey, whole_backfill},
     gate::{FilterSize, WarmUp},
     graph::{Fetch, Note, Notes},
     source::{Health, cursors},
@@ -65,6 +65,12 @@ pub struct Coverage {
     /// What a backfill that is under way will cost, and how far it has got.
     #[serde(skip_serializing_if = "Option::is_none")]
     load: Option<String>,
+    /// After an archive, whether the servers that it may lack were fetched: `done`, `running`, or `notDone` for want of a `--relay`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    independent_servers: Option<&'static str>,
+    /// Those of them that would not list their accounts, and are being tried again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unreachable_servers: Vec<String>,
     /// Whether mutes are supplied. If not, "not muted" means "not known".
     mutes: bool,
 }
@@ -175,7 +181,15 @@ impl Status {
             role: if coverage.role.borrow().term().is_some() { "writer" } else { "reader" },
             version: env!("CARGO_PKG_VERSION"),
             coverage: Coverage {
-                backfilled: backfill.is_some(),
+                backfilled: backfill.is_some() && !coverage.lacks_servers(&notes),
+                independent_servers: is_of_an_archive(&notes).then(|| match survey(&notes) {
+                    _ if coverage.lacks_servers(&notes) => "running",
+                    Some(_) => "done",
+                    None => "notDone",
+                }),
+                unreachable_servers: survey(&notes)
+                    .map(|survey| survey.unreached.clone())
+                    .unwrap_or_default(),
                 established_by: backfill.map(|run| match (run.archive, run.host.is_empty()) {
                     (true, true) => "declared",
                     (true, false) => "archive",

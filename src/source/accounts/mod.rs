@@ -2,6 +2,7 @@
 //! and run such a server, so every request is guarded, paced and bounded.
 
 mod directory;
+mod hosts;
 mod pace;
 mod records;
 mod web;
@@ -10,6 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 pub use directory::Directory;
+pub use hosts::Server;
 use http_body_util::{BodyExt, Limited};
 pub use pace::{Pace, Turn};
 pub use records::list_records;

@@ -1,0 +1,89 @@
+//! The network's servers as a relay knows them, and the accounts that each says it has.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{Host, Trouble, Turn};
+use crate::{graph::Did, source::repos::Listed};
+
+/// Far more than the network has.
+const MOST_SERVERS: usize = 100_000;
+const MOST_WAITS: usize = 5;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Server {
+    pub hostname: String,
+    pub account_count: Option<usize>,
+    status: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Servers {
+    cursor: Option<String>,
+    hosts: Vec<Server>,
+}
+
+#[derive(Deserialize)]
+struct Accounts {
+    cursor: Option<String>,
+    repos: Vec<Listed>,
+}
+
+impl Host {
+    async fn page<T: DeserializeOwned>(&self, method: &str, cursor: Option<&str>) -> Result<T> {
+        let parameters = Vec::from_iter(
+            [("limit", "1000")].into_iter().chain(cursor.map(|cursor| ("cursor", cursor))),
+        );
+        let url = self.url(&format!("xrpc/com.atproto.sync.{method}"), &parameters);
+        for _ in 0..MOST_WAITS {
+            match (self.json(url.clone()).await, self.pace.turn(false)) {
+                (Err(error), Turn::At(turn)) if Trouble::of(&error) == Trouble::RateLimited => {
+                    tokio::time::sleep_until(turn).await
+                }
+                (outcome, _) => return outcome,
+            }
+        }
+        self.json(url).await
+    }
+
+    /// Of a relay: the servers that are neither Bluesky's own nor banned, in order of name.
+    pub async fn independent_servers(&self) -> Result<Vec<Server>> {
+        let (mut servers, mut cursor) = (Vec::new(), None);
+        loop {
+            let mut page: Servers = self.page("listHosts", cursor.as_deref()).await?;
+            cursor = page.cursor.filter(|cursor| !cursor.is_empty() && !page.hosts.is_empty());
+            servers.append(&mut page.hosts);
+            ensure!(servers.len() <= MOST_SERVERS, Trouble::TooLarge);
+            if cursor.is_none() {
+                break;
+            }
+        }
+        let is_blueskys = |name: &str| name == "bsky.social" || name.ends_with(".bsky.network");
+        servers.retain(|server| {
+            !is_blueskys(&server.hostname)
+                && server.hostname.len() < 256
+                && server.status.as_deref() != Some("banned")
+        });
+        servers.sort_by(|a, b| a.hostname.cmp(&b.hostname));
+        Ok(servers)
+    }
+
+    /// A page of the active accounts that a server claims, and where the next begins.
+    pub async fn accounts(&self, cursor: Option<&str>) -> Result<(Vec<Did>, Option<String>)> {
+        let Accounts { cursor: next, repos } = self.page("listRepos", cursor).await?;
+        let next = next.filter(|next| !next.is_empty() && !repos.is_empty());
+        ensure!(
+            next.is_none() || next.as_deref() != cursor,
+            "the server's listing does not advance"
+        );
+        Ok((
+            repos
+                .into_iter()
+                .filter(|listed| listed.refusal().is_none())
+                .map(|listed| listed.did)
+                .collect(),
+            next,
+        ))
+    }
+}
