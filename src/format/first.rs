@@ -121,6 +121,7 @@ impl From<Note> for graph::Note {
                 gaps: gaps.into_iter().map(Into::into).collect(),
             }),
             Note::Backfill { host, archive, running, whole } => Self::Backfill(graph::Backfill {
+                edition: None,
                 host,
                 archive,
                 running,
