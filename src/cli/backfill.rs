@@ -13,10 +13,7 @@ use super::{
 use crate::{
     graph::Did,
     ingest::{Tally, backfill, bulk::log_progress},
-    source::{
-        archive,
-        xrpc::{Redirects, Remote},
-    },
+    source::xrpc::{Redirects, Remote},
 };
 
 /// Sorting pays sooner for an archive than for a file, since it also spares the log.

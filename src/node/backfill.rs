@@ -21,10 +21,7 @@ use crate::{
         bulk::{Loader, log_progress},
     },
     log::{Mirror, Role},
-    source::{
-        archive,
-        xrpc::{Refusal, Remote, host_of},
-    },
+    source::xrpc::{Refusal, Remote, host_of},
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);

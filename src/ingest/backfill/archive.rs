@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 
-use super::{Start, bookmark::Bookmark};
+use super::Start;
 use crate::{
     gate::{GateOptions, View},
     graph::{Event, Micros, Note, Progress, Repair, Status},
@@ -16,7 +16,7 @@ use crate::{
     },
     source::{
         Endpoint, Protocol, Sink,
-        archive::{self, Piece, Place},
+        archive::{self, Piece},
         wire::Decoded,
         xrpc::{Remote, host_of},
     },
