@@ -11,7 +11,7 @@ const BINARY = process.env.BLOCKSIEVE!;
 type Source = { connected: boolean; events: number; gaps: number; gapDetails: { cause: string }[] };
 type Status = {
   ready: boolean;
-  coverage: { backfilled: boolean; establishedBy?: string; mutes: boolean };
+  coverage: { backfilled: boolean; establishedBy?: string; mutes: boolean; unreachableServers?: string[] };
   caveats: string[];
   accounts: { unreachable: number };
   sources: Source[];

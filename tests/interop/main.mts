@@ -12,6 +12,7 @@ import { dataPlaneSpeed } from "./scenarios/dataplane-speed.mts";
 import { earlyStop } from "./scenarios/early-stop.mts";
 import { compressed, follow } from "./scenarios/follow.mts";
 import { gap } from "./scenarios/gap.mts";
+import { independent } from "./scenarios/independent.mts";
 import { jetstreamCrash } from "./scenarios/jetstream-crash.mts";
 import { laggedDeletion } from "./scenarios/lagged-deletion.mts";
 import { migration } from "./scenarios/migration.mts";
@@ -30,6 +31,7 @@ const SCENARIOS = [
   follow,
   compressed,
   backfill,
+  independent,
   jetstreamCrash,
   migration,
   earlyStop,

@@ -5,7 +5,7 @@ import { until } from "../support/wait.mts";
 import type { Scenario, Trial } from "../trial.mts";
 
 /** Follows one Jetstream, stops, and gives another that crawled after some unblocks and a block. */
-async function missUnblocks(trial: Trial, address: "same" | "new") {
+async function missUnblocks(trial: Trial, address: "same" | "new", ...flags: string[]) {
   const [hasBlocks, hasFollows, late] = [
     await trial.account("has-blocks"),
     await trial.account("has-follows"),
@@ -13,7 +13,7 @@ async function missUnblocks(trial: Trial, address: "same" | "new") {
   ];
   const [spared, kept] = await trial.accounts("target", 2);
   const old = await trial.jetstream();
-  await trial.blocksieve.serve(old.v2);
+  await trial.blocksieve.serve(old.v2, ...flags);
   await hasBlocks.block(kept);
   // This account will have no row in the collections that a backfill wants.
   await hasFollows.write({ kind: "follow", subject: kept.did });
@@ -39,6 +39,16 @@ async function isHealed(trial: Trial) {
 }
 
 export const gap: Scenario[] = [
+  {
+    name: "gap-unattended",
+    needs: "jetstream",
+    async run(trial) {
+      const newer = await missUnblocks(trial, "same", "--backfill");
+      await trial.blocksieve.serve(newer.v2, "--backfill", ...trial.directory);
+      await until("it has loaded again", () => trial.blocksieve.log().split("the backfill is done").length > 2);
+      await isHealed(trial);
+    },
+  },
   {
     name: "gap-backfill-online",
     needs: "jetstream",
