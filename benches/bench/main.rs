@@ -1,6 +1,7 @@
 //! Runs blocksieve and its peers in turn, and prints the tables of `docs/performance.md`.
 //! Use `scripts/bench`.
 
+mod archive;
 mod baselines;
 mod client;
 mod cql;
@@ -39,6 +40,7 @@ fn main() {
         ["ingest", ..] => runtime.block_on(ingest::run()),
         ["load", ..] => runtime.block_on(load::beside_postgres()),
         ["network", ..] => runtime.block_on(load::whole_network()),
+        ["archive", ..] => runtime.block_on(archive::run()),
         ["restart", ..] => runtime.block_on(restart::run()),
         ["service", ..] => runtime.block_on(service::run()),
         ["other", ..] => runtime.block_on(service::beside_another_build()),

@@ -46,7 +46,7 @@ pub async fn demo(args: DemoArgs) -> Result<()> {
     let (network, signal) = (Network::from(args.network), shutdown_signal()?);
     let listener = bind(([127, 0, 0, 1], 0).into())?;
     let stream = format!("ws://{}/subscribe", listener.local_addr()?);
-    tokio::spawn(sim::serve(listener, network, 20));
+    tokio::spawn(sim::serve(listener, network, 20, None));
 
     let folder = tempfile::Builder::new().prefix("blocksieve-demo-").tempdir()?;
     let data_dir = folder.path().to_str().context("the temporary folder's name is not UTF-8")?;
@@ -138,6 +138,9 @@ pub struct SimulateArgs {
     /// Events a second after the history. They change no answer about the history's accounts
     #[arg(long, value_name = "N", default_value_t = 20)]
     live_rate: u64,
+    /// Make the archive like the hosted one: 98% other collections, redirects, and a quota of so many bytes a second. It takes 4 kB of memory a record
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..1 << 50))]
+    quota: Option<u64>,
     /// Print the history as JSON Lines instead, for `blocksieve import`
     #[arg(long)]
     print: bool,
@@ -155,7 +158,7 @@ pub async fn simulate(args: SimulateArgs) -> Result<()> {
     let (signal, listener) = (shutdown_signal()?, bind(args.listen)?);
     tracing::info!("streaming on ws://{}/subscribe", listener.local_addr()?);
     tokio::select! {
-        failed = sim::serve(listener, network, args.live_rate) => failed,
+        failed = sim::serve(listener, network, args.live_rate, args.quota) => failed,
         () = signal => Ok(()),
     }
 }

@@ -14,8 +14,40 @@ const CRAWL_DELAY: Duration = Duration::from_secs(3600);
 
 pub struct Archive {
     network: Network,
-    /// The event behind each row.
+    /// The event behind each row of ours.
     rows: Vec<u32>,
+    /// Rows for each of ours. The others are likes by the same account.
+    spread: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Like {
+    #[serde(rename = "$type")]
+    kind: &'static str,
+    subject: std::collections::BTreeMap<&'static str, String>,
+    created_at: String,
+}
+
+impl Like {
+    /// With as much that cannot be compressed as a real one: a hash, an account and two times.
+    fn new(network: Network, seq: u64) -> (String, Self) {
+        let mut random = fastrand::Rng::with_seed(seq);
+        let made = Micros(network.last_cursor() as i64 - random.i64(0..1 << 45));
+        let hash = String::from_iter(
+            (0..52).map(|_| char::from(b"abcdefghijklmnopqrstuvwxyz234567"[random.usize(..32)])),
+        );
+        let uri = format!(
+            "at://{}/app.bsky.feed.post/{}",
+            network.did(random.u32(..network.accounts())),
+            Rev::at(Micros(made.0 - random.i64(0..1 << 35)))
+        );
+        let subject = [("cid", format!("bafyrei{hash}")), ("uri", uri)].into();
+        (
+            Rev::at(made).to_string(),
+            Self { kind: "app.bsky.feed.like", subject, created_at: made.to_string() },
+        )
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -36,7 +68,7 @@ struct Payload {
 
 impl Archive {
     /// Takes eight bytes of memory an event, of which there may be four billion. Blocks.
-    pub fn new(network: Network) -> Self {
+    pub fn new(network: Network, spread: usize) -> Self {
         let events = u32::try_from(network.edges).unwrap_or(u32::MAX);
         let (mut records, mut undone, mut inactive) = (Vec::new(), Vec::new(), HashMap::new());
         for event in 0..events {
@@ -57,13 +89,14 @@ impl Archive {
         statuses.sort_unstable();
         Self {
             network,
+            spread,
             rows: records.into_iter().map(|(_, event)| event).chain(statuses).collect(),
         }
     }
 
     /// The number of its last row. The first is 1.
     pub fn tip(&self) -> u64 {
-        self.rows.len() as u64
+        (self.rows.len() * self.spread) as u64
     }
 
     /// Each row is dated its number of microseconds after this.
@@ -79,13 +112,22 @@ impl Archive {
 
     /// A compressed block of columns.
     pub fn block(&self, index: usize) -> Option<Vec<u8>> {
-        let (network, events) = (self.network, self.rows.chunks(BLOCK_ROWS).nth(index)?);
+        let (network, first) = (
+            self.network,
+            index.checked_mul(BLOCK_ROWS).filter(|&first| first < self.tip() as usize)?,
+        );
+        let events = first..(first + BLOCK_ROWS).min(self.tip() as usize);
         let end = Micros(network.last_cursor() as i64 + 1);
         let (rev, crawled) = (Rev::at(end).to_string(), self.crawled());
         let mut columns: [Vec<u8>; 14] = Default::default();
-        for (&event, seq) in events.iter().zip((index * BLOCK_ROWS) as u64 + 1..) {
+        for row in events.clone() {
+            let (event, seq) = (self.rows[row / self.spread], row as u64 + 1);
             let op = network.op(event.into());
             let (kind, collection, rkey, payload) = match op {
+                _ if row % self.spread != self.spread - 1 => {
+                    let (rkey, like) = Like::new(network, seq);
+                    (1, like.kind, rkey, serde_ipld_dagcbor::to_vec(&like))
+                }
                 Op::Status { status, .. } => {
                     let account = serde_json::json!({"active": false, "status": status});
                     (5, "", String::new(), serde_ipld_dagcbor::to_vec(&account))
@@ -100,7 +142,9 @@ impl Archive {
                     )
                 }
             };
-            let (did, payload) = (network.did(network.author(op)), payload.ok()?);
+            let is_aside = matches!(op, Op::Status { .. }) && kind == 1;
+            let (did, payload) =
+                (network.did(if is_aside { u32::MAX } else { network.author(op) }), payload.ok()?);
             let texts =
                 [collection.as_bytes(), did.as_bytes(), rkey.as_bytes(), rev.as_bytes(), &payload];
             let numbers = [seq, crawled.0 as u64 + seq, 0, kind]
@@ -118,7 +162,7 @@ impl Archive {
         }
         zstd::bulk::compress(
             &[&(events.len() as u32).to_le_bytes()[..], &columns.concat()].concat(),
-            -1,
+            if self.spread > 1 { 3 } else { -1 },
         )
         .ok()
     }

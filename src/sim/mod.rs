@@ -1,6 +1,7 @@
 //! A seeded synthetic network, for the demo, load tests and benchmarks.
 
 mod archive;
+mod meter;
 mod network;
 mod oracle;
 mod server;

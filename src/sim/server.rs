@@ -1,7 +1,12 @@
 //! Serves a synthetic network on one port, as Jetstream does. On v1's socket come its history and then
 //! live events; v2 has the history as an archive, and only the live events on its socket.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -9,6 +14,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use http_body_util::{BodyExt, Limited};
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
@@ -23,6 +29,7 @@ use tokio_tungstenite::{
 use super::{
     Network,
     archive::{Archive, BLOCK_ROWS},
+    meter::Meter,
 };
 use crate::{chaos::blocking, graph::Micros};
 
@@ -35,21 +42,42 @@ struct Host {
     /// The number of the first live event on v2's socket.
     first_live: u64,
     archive: OnceCell<Arc<Archive>>,
+    /// Given if the archive is to be like the hosted one.
+    meter: Option<Meter>,
+    /// Its blocks are then slow to make, and are kept.
+    blocks: Mutex<HashMap<u64, Bytes>>,
 }
 
-pub async fn serve(listener: TcpListener, network: Network, live_per_second: u64) -> Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    network: Network,
+    live_per_second: u64,
+    quota: Option<u64>,
+) -> Result<()> {
     let live_step = 1_000_000u64.checked_div(live_per_second).map(|step| step.max(1));
-    let host =
-        Arc::new(Host { network, live_step, first_live: now(network), archive: OnceCell::new() });
+    let host = Arc::new(Host {
+        network,
+        live_step,
+        first_live: now(network),
+        archive: OnceCell::new(),
+        meter: quota.map(Meter::new),
+        blocks: Mutex::default(),
+    });
     loop {
         let ((socket, _), host) = (listener.accept().await?, host.clone());
         let _ = socket.set_nodelay(true);
         let service = service_fn(move |request| {
-            let answering = host.clone().answer(request);
-            async {
-                Ok::<_, Infallible>(answering.await.unwrap_or_else(|error| {
+            let (answering, quota) =
+                (host.clone().answer(request), host.meter.as_ref().map(Meter::headers));
+            async move {
+                let mut reply = answering.await.unwrap_or_else(|error| {
                     (StatusCode::BAD_REQUEST, error.to_string()).into_response()
-                }))
+                });
+                quota
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(name, value)| _ = reply.headers_mut().insert(name, value.into()));
+                Ok::<_, Infallible>(reply)
             }
         });
         tokio::spawn(
@@ -64,8 +92,21 @@ fn now(network: Network) -> u64 {
 
 impl Host {
     async fn archive(&self) -> &Arc<Archive> {
-        let network = self.network;
-        self.archive.get_or_init(|| blocking(move || Arc::new(Archive::new(network)))).await
+        let (network, spread) = (self.network, if self.meter.is_some() { 50 } else { 1 });
+        self.archive.get_or_init(|| blocking(move || Arc::new(Archive::new(network, spread)))).await
+    }
+
+    async fn block(&self, index: u64) -> Result<Bytes> {
+        let blocks = || self.blocks.lock().expect("never held across a panic");
+        if let Some(block) = blocks().get(&index) {
+            return Ok(block.clone());
+        }
+        let archive = self.archive().await.clone();
+        let block = Bytes::from(
+            blocking(move || archive.block(index as usize)).await.context("no such block")?,
+        );
+        blocks().extend(self.meter.as_ref().map(|_| (index, block.clone())));
+        Ok(block)
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response> {
@@ -105,12 +146,27 @@ impl Host {
                 Ok(Json(json!({"segments": [segment]})).into_response())
             }
             Some("getBlock") => {
-                let (index, archive) =
-                    (number("blockIndex").context("no blockIndex")?, self.archive().await.clone());
-                Ok(blocking(move || archive.block(index as usize))
-                    .await
-                    .context("no such block")?
-                    .into_response())
+                let index = number("blockIndex").context("no blockIndex")?;
+                let block = self.block(index).await?;
+                // The quota is charged on the redirect.
+                Ok(
+                    match self
+                        .meter
+                        .as_ref()
+                        .filter(|_| number("signed").is_none())
+                        .map(|meter| meter.charge(block.len()))
+                    {
+                        None => block.into_response(),
+                        Some(Ok(())) => axum::response::Redirect::temporary(&format!(
+                            "/cdn.getBlock?blockIndex={index}&signed=1"
+                        ))
+                        .into_response(),
+                        Some(Err(seconds)) => {
+                            (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, seconds)])
+                                .into_response()
+                        }
+                    },
+                )
             }
             method => {
                 let (is_v2, cursor) = (method == Some("subscribeEvents"), number("cursor"));

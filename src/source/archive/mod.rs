@@ -4,24 +4,27 @@ mod cost;
 mod crawl;
 mod download;
 mod listing;
+mod sift;
 
 use std::{fmt, pin::pin, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use backon::Retryable;
+use bytes::Bytes;
 pub use cost::Cost;
 use crawl::Crawl;
-use futures_util::{StreamExt, TryStreamExt, future::OptionFuture, stream};
+use futures_util::{StreamExt, TryStreamExt, future::OptionFuture, stream, stream::BoxStream};
 pub use listing::{Rebuilt, edition};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
+use sift::{Kept, sift};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::io::StreamReader;
 
 use super::{
     Endpoint, Protocol,
-    file::segment::{Segment, for_each_row},
+    file::segment::Segment,
     socket::{self, Socket, Websockets},
     wire::{self, Decoded},
     xrpc::{self, Refusal, Remote},
@@ -232,29 +235,34 @@ impl Run<'_> {
             let ranges: Vec<_> =
                 segment.blocks.iter().map(|range| range.first..=range.last).collect();
             let indexes = ranges.into_iter().flatten();
-            let mut frames = stream::iter(indexes).map(fetch).buffered(BLOCKS_IN_FLIGHT);
-            while let Some(frame) = frames.try_next().await? {
-                self.read_block(&frame).await?;
-            }
+            self.read_blocks(stream::iter(indexes).map(fetch).buffered(BLOCKS_IN_FLIGHT).boxed())
+                .await?;
         } else {
-            let bytes = pin!(download::segment(service, name).await?);
-            let mut file = Segment::open(StreamReader::new(bytes)).await?;
-            while let Some(frame) = file.next_frame().await? {
-                self.read_block(&frame).await?;
-            }
+            let bytes = download::segment(service, name).await?.boxed();
+            let file = Segment::open(StreamReader::new(bytes)).await?;
+            self.read_blocks(file.frames()).await?;
         }
         self.hand_over().await
     }
 
-    async fn read_block(&mut self, frame: &[u8]) -> Result<()> {
-        for_each_row(frame, |row| {
-            if row.seq > self.seq {
-                self.pending.events.extend(self.crawl.begins(&row));
-                self.pending.add(row.event());
-                (self.seq, self.time) = (row.seq, row.time);
+    async fn read_blocks(&mut self, frames: BoxStream<'_, Result<Bytes>>) -> Result<()> {
+        let (after, is_in_crawl) = (self.seq, !self.crawl.is_over);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let sifting =
+            frames.map(|frame| crate::chaos::blocking(move || sift(&frame?, after, is_in_crawl)));
+        let mut blocks = sifting.buffered(2 * cores).boxed();
+        while let Some(block) = blocks.try_next().await? {
+            let Some(end) = block.end.filter(|&(seq, _)| seq > self.seq) else { continue };
+            for kept in block.kept {
+                match kept {
+                    Kept::Turn(turn) => self.pending.events.extend(self.crawl.begins(&turn.row())),
+                    Kept::Ours(event) => self.pending.add(event),
+                }
             }
-        })?;
-        self.hand_over_if_full().await
+            (self.seq, self.time) = end;
+            self.hand_over_if_full().await?;
+        }
+        Ok(())
     }
 
     /// The archive ends hours before the present, and a serving instance may have begun in between.

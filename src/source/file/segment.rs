@@ -4,6 +4,10 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{
@@ -39,6 +43,16 @@ impl<R: AsyncRead + Unpin> Segment<R> {
         Ok(Self { input, blocks_left: u32::from_le_bytes(header[14..18].try_into()?) })
     }
 
+    pub fn frames<'a>(self) -> BoxStream<'a, Result<bytes::Bytes>>
+    where
+        R: Send + 'a,
+    {
+        stream::try_unfold(self, |mut file| async move {
+            Ok(file.next_frame().await?.map(|frame| (frame.into(), file)))
+        })
+        .boxed()
+    }
+
     /// The next block, still compressed.
     pub async fn next_frame(&mut self) -> Result<Option<Vec<u8>>> {
         let Some(left) = self.blocks_left.checked_sub(1) else { return Ok(None) };
@@ -64,8 +78,15 @@ pub struct Row<'a> {
 }
 
 pub fn for_each_row(frame: &[u8], mut visit: impl FnMut(Row)) -> Result<()> {
-    let mut block = Vec::new();
-    zstd::Decoder::with_buffer(frame)?.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut block)?;
+    let block = match zstd::zstd_safe::get_frame_content_size(frame) {
+        // In one pass, with no window to copy through.
+        Ok(Some(size @ 1..=MAX_BLOCK_BYTES)) => zstd::bulk::decompress(frame, size as usize)?,
+        _ => {
+            let mut block = Vec::new();
+            zstd::Decoder::with_buffer(frame)?.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut block)?;
+            block
+        }
+    };
     ensure!(block.len() as u64 <= MAX_BLOCK_BYTES, "a block unpacks to over the limit of 256 MiB");
 
     let rest = &mut &block[..];
@@ -91,6 +112,18 @@ pub fn for_each_row(frame: &[u8], mut visit: impl FnMut(Row)) -> Result<()> {
 impl Row<'_> {
     pub fn is_create(&self) -> bool {
         matches!(self.kind, 1 | 7)
+    }
+
+    /// A commit to a collection that is none of ours, as its columns alone show.
+    pub fn is_foreign(&self) -> bool {
+        let is_ours = || {
+            [&b"block"[..], b"list", b"mute"].iter().any(|name| {
+                self.collection
+                    .strip_prefix(b"app.bsky.graph.")
+                    .is_some_and(|rest| rest.starts_with(name))
+            })
+        };
+        matches!(self.kind, 1..=3 | 7) && !is_ours()
     }
 
     pub fn event(&self) -> Result<Option<Event>> {
@@ -143,8 +176,13 @@ impl<'a> Numbers<'a> {
         Ok(Self { bytes: take(rest, rows * width)?, width })
     }
 
+    #[inline]
     fn at(&self, row: usize) -> u64 {
-        let bytes = &self.bytes[row * self.width..][..self.width];
-        bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+        match self.bytes[row * self.width..][..self.width] {
+            [a] => a.into(),
+            [a, b] => u16::from_le_bytes([a, b]).into(),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            ref eight => u64::from_le_bytes(eight.try_into().unwrap_or_default()),
+        }
     }
 }
