@@ -158,6 +158,11 @@ pub fn from_flags<T: clap::Args>(
 }
 
 impl NodeArgs {
+    /// Whether it will hold only the accounts that it is asked about.
+    pub fn is_small(&self) -> bool {
+        self.sources.on_demand && !self.sources.backfill
+    }
+
     pub fn into_options(self) -> Result<(NodeOptions, Location)> {
         let Self { sources, store, gate, max_store_reads } = self;
         let location = store.location()?;

@@ -206,6 +206,12 @@ pub fn shutdown_signal() -> Result<impl Future<Output = ()>> {
 }
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
+    // The allocator asks for huge pages, which speed up a large gate. While many accounts are being
+    // fetched they double the process, and such an instance is meant for the smallest server.
+    #[cfg(target_os = "linux")]
+    if args.node.is_small() {
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
     let (mut hangups, stop, tokens_file) =
         (signal(SignalKind::hangup())?, shutdown_signal()?, args.tokens_file.clone());
     let mut stop = std::pin::pin!(stop);
