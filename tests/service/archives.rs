@@ -236,7 +236,7 @@ async fn an_archive_is_whole_only_with_the_independent_servers() {
     })
     .await;
 
-    let flags = ["--stream", &host.socket(V2), "--backfill", "--quiet-stream"];
+    let flags = ["--stream", &host.socket(V2), "--backfill", "--quiet-stream", "--stream-mutes"];
     let alone = site.serve_by_default(&flags).await.ready().await;
     assert_eq!(alone.status().await["coverage"]["independentServers"], "notDone");
     alone.stop().await;

@@ -26,7 +26,7 @@ pub struct Listed {
     max_witnessed_at: i64,
 }
 
-/// A host that refuses the call lists nothing.
+/// A host that lacks the call lists nothing. If it is our key that it refuses, the plan says so next.
 pub async fn list(service: &Remote, limit: usize, cursor: Option<&str>) -> Result<Listing> {
     let request = service.request(Method::GET, "/xrpc/network.bsky.jetstream.listSegments");
     match service
@@ -34,15 +34,14 @@ pub async fn list(service: &Remote, limit: usize, cursor: Option<&str>) -> Resul
         .await
     {
         Err(error)
-            if error.downcast_ref().is_some_and(|refusal: &Refusal| {
-                matches!(refusal.status.as_u16(), 400 | 404 | 501)
-            }) =>
+            if error.is::<serde_json::Error>()
+                || error
+                    .downcast_ref()
+                    .is_some_and(|refusal: &Refusal| refusal.status.is_client_error()) =>
         {
             Ok(Listing { cursor: None, segments: Vec::new() })
         }
-        listing => {
-            listing.map_err(super::with_advice).context("could not list the archive's segments")
-        }
+        listing => listing.context("could not list the archive's segments"),
     }
 }
 
