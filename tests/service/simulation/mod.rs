@@ -122,6 +122,8 @@ async fn live_on_demand(seed: u64) -> Result<(), String> {
             () = pause(8000..8001) => world.network.wire().are_servers_flaky = false,
             _ = async { tokio::join!(world.act(random.fork()), join_all((0..REPLICAS).map(|number| world.read(number)))) } => unreachable!(),
     }
+    // As in any other world, so that `ImportAgain` is a repeat.
+    world.import(client::Line::Open).await?;
     world
         .settle()
         .await

@@ -9,7 +9,6 @@ use std::{
 use async_trait::async_trait;
 use blocksieve::unstable::source::{
     Endpoint, Protocol,
-    repos::Repositories,
     socket::{Dialer, Socket},
 };
 use futures_util::{SinkExt, StreamExt};
