@@ -145,7 +145,6 @@ async fn car_of(root: Cid, blocks: Vec<Vec<u8>>) -> Vec<u8> {
 
 /// An event on the firehose, dated by its `host_time`. A commit has a `since`, and perhaps an
 /// operation that comes `first`.
-#[cfg(feature = "chaos")]
 pub async fn as_frame(event: &Value, seq: u64) -> Vec<u8> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (kind, commit) = (text(&event["kind"]), &event["commit"]);
