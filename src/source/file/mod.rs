@@ -2,6 +2,7 @@
 
 #[cfg(feature = "server")]
 mod claims;
+#[cfg(feature = "server")]
 pub mod columns;
 #[cfg(feature = "server")]
 pub mod csv;
