@@ -30,6 +30,8 @@ export class Relay {
   #sent: Buffer[] = [];
   #clients = new Set<Duplex>();
   #sources: WebSocket[] = [];
+  /** The server that last announced each account's identity. */
+  #homes = new Map<string, Pds>();
   #server = http.createServer((_, response) => response.writeHead(404).end());
 
   static async start(...servers: Pds[]) {
@@ -40,6 +42,7 @@ export class Relay {
       const source = new WebSocket(firehose(pds));
       source.binaryType = "arraybuffer";
       source.addEventListener("message", ({ data }) => {
+        if (relay.#isFromFormerHome(Buffer.from(data), pds)) return;
         const next = message(renumbered(Buffer.from(data), relay.#sent.length + 1));
         relay.#sent.push(next);
         for (const client of relay.#clients) client.write(next);
@@ -54,6 +57,13 @@ export class Relay {
     for (const source of this.#sources) source.close();
     for (const client of this.#clients) client.destroy();
     this.#server.close().closeAllConnections();
+  }
+
+  /** A real relay drops what a server says of an account that has left it, such as that it is deactivated. */
+  #isFromFormerHome(frame: Buffer, pds: Pds) {
+    const [, type, did] = /#(identity|account)[^]*?(did:plc:\w{24})/.exec(frame.toString("latin1", 0, 80)) ?? [];
+    if (type === "identity") this.#homes.set(did, pds);
+    return type === "account" && (this.#homes.get(did) ?? pds) !== pds;
   }
 
   #accept(request: http.IncomingMessage, client: Duplex) {
