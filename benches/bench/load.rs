@@ -7,18 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use blocksieve::unstable::sim::{Network, Oracle};
+use blocksieve::unstable::sim::Network;
 use serde_json::json;
 
 use crate::{
-    client::{CONNECTIONS, Speed, once},
     instance::{Instance, Process, blocksieve, http_client},
     postgres::Postgres,
     report::{count, folder, memory, ratio, row, table},
     restart, scaled,
-    workload::{
-        self, SERVER_CORE, network, number, page_requests, pinned, serve, settled, simulate, wait,
-    },
+    workload::{self, network, number, serve, simulate, wait},
 };
 
 fn disk_bytes(path: &Path) -> f64 {
@@ -79,54 +76,37 @@ pub async fn whole_network() {
         "peak disk, GB",
         "disk after, GB",
     ];
-    table("`serve --backfill` from the synthetic archive, which shares the two cores", &columns);
-    drop(backfill(network(scaled(10_000_000))).await);
-    let network = network(scaled(105_000_000));
-    let data_dir = backfill(network).await;
+    table(
+        "`serve --backfill` from an archive of only our records, whose host shares the two cores",
+        &columns,
+    );
+    backfill(network(scaled(10_000_000))).await;
 
-    let (instance, [restart, _]) = restart::start(data_dir.path(), &[], "snapshot").await;
+    let data_dir = workload::loaded(network(scaled(workload::LARGE)));
+    let (instance, [restart, _]) = restart::start(&data_dir, &[], "snapshot").await;
     let began = Instant::now();
     let rebuild = instance
         .request(reqwest::Method::POST, "/v1/admin/rebuild")
         .timeout(Duration::from_secs(3600));
-    let (pages, rebuilt) = tokio::join!(
-        tokio::task::spawn_blocking(move || page_requests(&Oracle::new(network))),
-        async {
-            rebuild.send().await.unwrap().error_for_status().unwrap();
-            began.elapsed().as_secs_f64()
-        }
-    );
-    let (pages, resealing) = (pages.unwrap(), memory(instance.process.id(), "VmHWM"));
-    instance.stop().await;
-
-    let instance = settled(pinned(SERVER_CORE, &serve(data_dir.path(), &[]))).await;
-    let runs =
-        pages.chunks(pages.len() / 5).map(|pages| once(&instance.url, CONNECTIONS, &[], pages));
-    let speed = Speed::median(runs.collect());
-    let (filter, resident) =
-        (&instance.status().await["filter"], memory(instance.process.id(), "VmRSS"));
+    rebuild.send().await.unwrap().error_for_status().unwrap();
+    let (rebuilt, resealing) =
+        (began.elapsed().as_secs_f64(), memory(instance.process.id(), "VmHWM"));
+    let filter = &instance.status().await["filter"];
     let gate = number(&filter["bytes"]) + number(&filter["listBytes"]);
-    let columns = [
-        "pages a second",
-        "p99, ms",
-        "gate, MB",
-        "process, MB",
-        "restart, s",
-        "reseal, s",
-        "its peak, MB",
-    ];
-    table("Serving it on one core, every answer checked", &columns);
+    table(
+        "The large network, once imported",
+        &["disk, GB", "gate, MB", "restart, s", "reseal, s", "its peak, MB"],
+    );
     row!(
-        "{} | {:.2} | {:.0} | {:.0} | {restart:.2} | {rebuilt:.0} | {:.0}",
-        count(speed.per_second),
-        speed.p99_millis,
+        "{:.1} | {:.0} | {restart:.2} | {rebuilt:.0} | {:.0}",
+        disk_bytes(&data_dir) / 1e9,
         gate / 1e6,
-        resident / 1e6,
         resealing / 1e6
     );
+    instance.stop().await;
 }
 
-async fn backfill(network: Network) -> tempfile::TempDir {
+async fn backfill(network: Network) {
     let mut host = simulate(network);
     host.args(["--listen", "127.0.0.1:0", "--live-rate", "20"]);
     let host = Process::spawn(host);
@@ -168,5 +148,4 @@ async fn backfill(network: Network) -> tempfile::TempDir {
         peak_disk / 1e9,
         disk_bytes(data_dir.path()) / 1e9
     );
-    data_dir
 }

@@ -17,6 +17,8 @@ use crate::{
 
 pub const SERVER_CORE: &str = "0";
 pub const CLIENT_CORE: &str = "1";
+/// Edges that leave about 100 million records.
+pub const LARGE: usize = 105_000_000;
 pub const PAGE: usize = 100;
 pub const POSITIVES: f64 = 0.01;
 

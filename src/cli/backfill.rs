@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use indicatif::ProgressBar;
 use url::Url;
 
 use super::{
-    target::{BulkArgs, Target, TargetArgs, print_causes, progress_bar},
+    target::{Target, TargetArgs, print_causes, progress_bar},
     values::{http_url, secret},
 };
 use crate::{
@@ -15,9 +14,6 @@ use crate::{
     ingest::{Tally, backfill, bulk::log_progress},
     source::xrpc::{Redirects, Remote},
 };
-
-/// Sorting pays sooner for an archive than for a file, since it also spares the log.
-const BULK_EVENTS: u64 = 10_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -50,10 +46,11 @@ pub struct BackfillArgs {
     /// With --pds, follow redirects to other hosts, as a relay sends for getRepo
     #[arg(long)]
     follow_redirects: bool,
+    /// With --jetstream, begin although the disk seems too small
+    #[arg(long)]
+    no_disk_check: bool,
     #[command(flatten)]
     target: TargetArgs,
-    #[command(flatten)]
-    bulk: BulkArgs,
 }
 
 pub async fn backfill(args: BackfillArgs) -> Result<()> {
@@ -72,8 +69,15 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
         match args.jetstream {
             Some(url) => {
                 let service = Remote::new(url, key, Redirects::ToDownloads)?;
-                from_archive((&service, args.stream_mutes), &target, &args.bulk, &bar, &mut tally)
-                    .await
+                let archive = backfill::archive::Archive {
+                    service,
+                    checks_disk: !args.no_disk_check,
+                    has_mutes: args.stream_mutes,
+                };
+                if let Some(ingest) = target.ingest() {
+                    archive.prepare(ingest, &target.data_dir(), &bar).await?;
+                }
+                backfill::archive::backfill(&archive, sink, &bar, &mut tally).await
             }
             None => {
                 let service = Remote::new(
@@ -113,37 +117,4 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
         );
     }
     outcome.and(target.close().await)
-}
-
-async fn from_archive(
-    from @ (service, _): (&Remote, bool),
-    target: &Target,
-    bulk: &BulkArgs,
-    bar: &ProgressBar,
-    tally: &mut Tally,
-) -> Result<()> {
-    let length = match bulk.is_off() {
-        true => 0,
-        false => {
-            backfill::Start::find(service, &target.sink.notes().await.unwrap_or_default())
-                .await?
-                .events_left(service)
-                .await?
-        }
-    };
-    let Some(plan) =
-        bulk.adjust(backfill::archive::plan(service, length, target.data_dir()), BULK_EVENTS)
-    else {
-        return backfill::archive::backfill(from, &*target.sink, bar, tally).await;
-    };
-    let loader = match target.filling(&plan).await? {
-        Some(loader) => loader,
-        None => target.comparing(&plan).await?,
-    };
-    let (ends, gate) = ((&loader, &*target.sink), target.gate_options(&plan));
-    target
-        .save_gate(
-            backfill::archive::backfill_in_bulk(from, ends, gate.as_ref(), bar, tally).await?,
-        )
-        .await
 }

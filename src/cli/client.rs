@@ -188,10 +188,6 @@ impl Sink for Client {
         self.post_with_retries("/v1/admin/events", &events.spell()).await
     }
 
-    async fn commit_differences(&self, events: Vec<Event>) -> Result<()> {
-        self.post_with_retries("/v1/admin/events?differences=true", &events.spell()).await
-    }
-
     fn dropped(&self) -> u64 {
         self.dropped.load(Relaxed)
     }

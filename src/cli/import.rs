@@ -107,7 +107,6 @@ pub async fn import(args: ImportArgs) -> Result<()> {
             inputs.len(),
             fingerprint.digest() as u32
         ),
-        is_replayed: true,
         records: inputs.iter().map(|input| input.rows).sum(),
         share: Share::ALL,
         data_dir: target.data_dir(),
@@ -126,9 +125,7 @@ pub async fn import(args: ImportArgs) -> Result<()> {
                 Ok(Some(digest))
             };
             let gate = target.gate_options(&plan);
-            return target
-                .save_gate(loader.run(reading, &*target.sink, gate.as_ref(), &bar).await?)
-                .await;
+            return target.save_gate(loader.run(reading, gate.as_ref(), &bar).await?).await;
         }
         failed_files = read_all(inputs, &*target.sink, &args.mutes_of, &bar, &mut total).await?.0;
         Ok(())

@@ -128,9 +128,9 @@ impl Target {
         Ok(loader)
     }
 
-    pub async fn comparing(&self, plan: &Plan) -> Result<Loader> {
-        self.location.create_data_dir()?;
-        Loader::comparing(&*self.sink, &self.name, plan).await
+    /// `None` through an instance.
+    pub fn ingest(&self) -> Option<&Ingest> {
+        self.local.as_ref().map(|(_, ingest)| ingest)
     }
 
     /// The settings of the gate that a load builds for the next `serve`. A shard's would be partial.

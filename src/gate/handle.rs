@@ -133,12 +133,6 @@ impl Gate {
         outcome.await.unwrap_or_else(|_| Err("the service is stopping".into()))
     }
 
-    /// Swaps in the generation that a bulk load has built, if the log leads from it to the head.
-    pub async fn adopt_loaded(&self, view: View) {
-        let candidate = Generations::new(view.hasher, view.mark, Some(view));
-        self.command(Command::Adopt(candidate.into(), "load", oneshot::channel().0)).await;
-    }
-
     /// Sends lookups to the store until the filters have been rebuilt.
     pub async fn distrust(&self) {
         self.command(Command::Distrust).await;

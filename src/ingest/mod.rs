@@ -2,7 +2,6 @@
 
 pub mod backfill;
 pub mod bulk;
-mod differences;
 mod drops;
 pub mod export;
 pub mod fetcher;

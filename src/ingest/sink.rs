@@ -8,7 +8,7 @@ use backon::Retryable;
 use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
-use super::{Ingest, IngestError, differences::differences, resyncs};
+use super::{Ingest, IngestError, resyncs};
 use crate::{
     backoff,
     graph::{Event, Micros, Notes, Repair},
@@ -64,12 +64,6 @@ impl Sink for LocalSink {
         self.retry(|| self.ingest.enqueue(events.clone(), self.term.clone(), self.is_live))
             .await
             .map(drop)
-    }
-
-    async fn commit_differences(&self, events: Vec<Event>) -> Result<()> {
-        let compare =
-            || self.ingest.recovery.read(|rows| differences(&**rows, events.clone()).err_into());
-        self.commit_all(self.retry(compare).await?).await
     }
 
     fn dropped(&self) -> u64 {

@@ -5,11 +5,10 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::{sync::watch, task::JoinSet};
 
-use super::backfill::Archive;
 use crate::{
     ingest::{
         Ingest, LocalSink,
-        backfill::servers::Surveyor,
+        backfill::{archive::Archive, servers::Surveyor},
         fetcher::{Errands, Fetcher},
         resyncs::Repairer,
         sweeper::sweep_all,

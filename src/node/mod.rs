@@ -8,16 +8,16 @@ mod tasks;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::ProgressBar;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{backfill::Archive, duties::Sources, settings::SourceSettings};
 use self::{
     backfill::Backfill,
     duties::{Duties, Watched},
     tasks::Tasks,
 };
+pub use self::{duties::Sources, settings::SourceSettings};
 use crate::{
     coverage::{Coverage, Setup},
     gate::{GateOptions, GateTasks},
@@ -131,8 +131,7 @@ impl Node {
             gate: gate.clone(),
             mirror: mirror.clone(),
             bar,
-            options: options.gate,
-            is_on_demand,
+            data_dir: options.gate.data_dir,
             role: leadership.role(),
         });
         let duties = Duties {
@@ -152,9 +151,10 @@ impl Node {
         back.spawn("the lease", async move { competing.run().await });
         back.spawn("the audit", async move { auditor.run(options.audits_per_second).await });
         let (may_stream, role) = (CancellationToken::new(), leadership.role());
-        let holding_the_stream = may_stream.clone().drop_guard();
-        if is_on_demand {
+        if is_on_demand || backfill.is_none() {
             may_stream.cancel();
+        }
+        if is_on_demand {
             front.spawn(
                 "the wanted accounts",
                 demand::pass_on_wishes(coverage.clone(), ingest.clone()),
@@ -165,9 +165,7 @@ impl Node {
             );
         }
         if let Some(backfill) = backfill {
-            let loader = backfill.begin_if_due().await.context("could not begin the backfill")?;
-            gate.catch_up().await;
-            front.spawn("the backfill", backfill.run(loader, holding_the_stream));
+            front.spawn("the backfill", backfill.run(may_stream.clone()));
         }
         front.spawn("reading the sources", async move {
             may_stream.cancelled().await;

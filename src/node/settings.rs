@@ -5,15 +5,18 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use url::Url;
 
-use super::{Archive, NodeOptions, Sources};
-use crate::source::{
-    Endpoint, Protocol,
-    accounts::Directory,
-    address::resolves_privately,
-    compressed::Compressed,
-    labelers,
-    socket::Websockets,
-    xrpc::{Redirects, Remote, http_url},
+use super::{NodeOptions, Sources};
+use crate::{
+    ingest::backfill::archive::Archive,
+    source::{
+        Endpoint, Protocol,
+        accounts::Directory,
+        address::resolves_privately,
+        compressed::Compressed,
+        labelers,
+        socket::Websockets,
+        xrpc::{Redirects, Remote, http_url},
+    },
 };
 
 /// URLs are parsed only here, by errors that do not repeat them, since they may hold a password.

@@ -56,11 +56,6 @@ pub trait Sink: Send + Sync {
         Ok(())
     }
 
-    /// Likewise for all the events of some accounts, of which it may store only what changes answers.
-    async fn commit_differences(&self, events: Vec<Event>) -> anyhow::Result<()> {
-        self.commit_all(events).await
-    }
-
     /// How many of the events so far were not applied, because the store holds something later.
     fn dropped(&self) -> u64 {
         0

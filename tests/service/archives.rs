@@ -269,3 +269,46 @@ async fn an_archive_is_whole_only_with_the_independent_servers() {
         .await;
     assert_eq!(instance.flags(&late, "b").await, "blocking");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pages_are_answered_by_fetching_until_the_load_is_whole() {
+    use crate::{
+        on_demand::verdict,
+        support::{http::plc, servers::Servers},
+    };
+    let events = ["first", "second"].map(|name| block(&plc(name), &plc("v"), "r", 1));
+    let (site, stream, servers) =
+        (Site::embedded().await, Replay::new(V2).await, Servers::new(events.clone()).await);
+    let (host, shelf) = archive(
+        &stream.url,
+        Shelf { events: events.into(), limited_from: Some(1), ..Shelf::default() },
+    )
+    .await;
+    let socket = host.socket(V2);
+    let instance = site
+        .serve_by_default(
+            &[
+                &["--stream", &socket, "--backfill", "--quiet-stream", "--stream-mutes"],
+                &servers.flags()[..],
+            ]
+            .concat(),
+        )
+        .await;
+    eventually(async || {
+        (verdict(&instance, "v", "first", "5s").await == "blockedBy").then_some(())
+    })
+    .await;
+    assert_eq!(instance.status().await["coverage"]["backfilled"], false);
+
+    shelf.lock().unwrap().limited_from = None;
+    instance.until(|status| status["coverage"]["backfilled"] == true).await;
+    assert_eq!(
+        [
+            verdict(&instance, "v", "second", "0s").await,
+            verdict(&instance, "v", "stranger", "0s").await
+        ],
+        ["blockedBy", ""]
+    );
+    let asked = std::mem::take(&mut servers.truth().calls);
+    assert!(asked.iter().all(|(did, _)| [plc("v"), plc("first")].contains(did)), "{asked:?}");
+}

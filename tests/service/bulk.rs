@@ -1,4 +1,4 @@
-//! The bulk path: filling an empty store, and comparing an archive with one in use.
+//! The bulk path: filling an empty store. An archive, which goes through the log, is held to the same answers.
 
 use blocksieve::unstable::source::{Protocol, wire};
 
@@ -164,7 +164,8 @@ async fn one_command_loads_an_archive_and_follows_its_stream(site: Site) {
     let network = Process::spawn(simulate);
     let stream = network.logged("streaming on ").await.replace("/subscribe", V2);
     let instance =
-        Instance::spawn(site.command("serve", &["--stream", &stream, "--backfill"])).await;
+        Instance::spawn(site.command("serve", &["--stream", &stream, "--backfill", "--strict"]))
+            .await;
     let (status, reply) =
         instance.call(Method::GET, "/v1/blocked?subject=did:web:x&by=did:web:y", None).await;
     assert!(
@@ -191,7 +192,7 @@ async fn one_command_loads_an_archive_and_follows_its_stream(site: Site) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_backfill_into_a_store_in_use_logs_only_the_differences() {
+async fn a_backfill_into_a_store_in_use_brings_removals_too() {
     let site = Site::embedded().await;
     let records = |author: &str, number| {
         (0..50)
@@ -211,7 +212,6 @@ async fn a_backfill_into_a_store_in_use_logs_only_the_differences() {
         .0
     );
     let instance = site.serve(&[]).await;
-    let before = site.exported(&["--server", &instance.url]).await;
 
     let mut crawl = [records("same", 7), records("moved", 7), records("changed", 7)].concat();
     crawl.retain(|event| event["did"] == did("same") || event["commit"]["rkey"] != "r3");
@@ -228,11 +228,9 @@ async fn a_backfill_into_a_store_in_use_logs_only_the_differences() {
         _ => segment.clone(),
     })
     .await;
-    let (succeeded, output) = run(site.command(
-        "backfill",
-        &["--jetstream", &archive.url, "--server", &instance.url, BULK[0], BULK[1]],
-    ))
-    .await;
+    let (succeeded, output) =
+        run(site.command("backfill", &["--jetstream", &archive.url, "--server", &instance.url]))
+            .await;
     assert!(succeeded, "{output}");
 
     for (actor, other, expected) in [
@@ -243,11 +241,6 @@ async fn a_backfill_into_a_store_in_use_logs_only_the_differences() {
     ] {
         assert_eq!(instance.flags(actor, other).await, expected, "{actor} and {other}");
     }
-    let after = site.exported(&["--server", &instance.url]).await;
-    let rewritten = |author| {
-        after.iter().filter(|line| line.contains(&did(author)) && !before.contains(line)).count()
-    };
-    assert_eq!([rewritten("same"), rewritten("changed")], [0, 2]);
     assert_eq!(instance.status().await["coverage"]["backfilled"], true);
 }
 
@@ -343,14 +336,14 @@ async fn an_abandoned_loads_folder_is_removed() {
 #[cfg(feature = "chaos")]
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a CQL server; use scripts/test"]
-async fn a_killed_loader_resumes_though_a_replica_has_taken_the_lease_on_cql() {
+async fn a_replica_finishes_the_backfill_of_a_killed_writer_on_cql() {
     let mut simulate = blocksieve();
     simulate.args(["simulate", "--edges", "6000", "--listen", "127.0.0.1:0"]);
     let (network, site) = (Process::spawn(simulate), Site::cql().await);
     let stream = network.logged("streaming on ").await.replace("/subscribe", V2);
     let (flags, other) = (["--stream", &stream, "--backfill"], Site::on(site.store.clone()));
     let mut loader = site.command("serve", &flags);
-    loader.env("BLOCKSIEVE_CRASH_AT", "mid-load:1");
+    loader.env("BLOCKSIEVE_CRASH_AT", "after-append:2");
     assert_eq!(Process::spawn(loader).wait().await.code(), None);
 
     let mut replica = Instance::spawn(other.command("serve", &flags)).await;

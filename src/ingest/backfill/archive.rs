@@ -1,6 +1,6 @@
 //! Backfill from Jetstream v2's archive.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -8,56 +8,46 @@ use tokio::sync::mpsc;
 
 use super::Start;
 use crate::{
-    gate::{GateOptions, View},
     graph::{Event, Micros, Note, Progress, Repair, Status},
-    ingest::{
-        Tally,
-        bulk::{Loader, Plan, Share},
-    },
+    ingest::{Ingest, Tally, bulk},
     source::{
         Endpoint, Protocol, Sink,
         archive::{self, Piece},
         wire::Decoded,
-        xrpc::{Remote, host_of},
+        xrpc::Remote,
     },
 };
 
 /// An archive's numbers count every collection, and the network has about this many records of ours.
 const MOST_RECORDS: u64 = 400_000_000;
 
-/// The bulk load of an archive that has numbered this many events.
-pub fn plan(service: &Remote, length: u64, data_dir: PathBuf) -> Plan {
-    let source = format!("the archive of {}", host_of(service.url()));
-    Plan {
-        source,
-        is_replayed: false,
-        records: length.min(MOST_RECORDS),
-        share: Share::ALL,
-        data_dir,
+pub struct Archive {
+    pub service: Remote,
+    pub checks_disk: bool,
+    /// Whether its mute records count.
+    pub has_mutes: bool,
+}
+
+impl Archive {
+    /// Readies a store that this process has open: finishes what 0.2.0 left, and checks the disk before a first load.
+    pub async fn prepare(&self, ingest: &Ingest, data_dir: &Path, bar: &ProgressBar) -> Result<()> {
+        bulk::finish_archive_of_format_1(ingest, data_dir, bar).await?;
+        let log = &ingest.recovery.log;
+        let record_bytes = log.store().batch_sizes().local_record_bytes;
+        let is_first =
+            !crate::source::cursors::backfills(&log.notes().await?).any(|run| run.archive);
+        if self.checks_disk && record_bytes > 0 && is_first {
+            let records = archive::length(&self.service).await?.min(MOST_RECORDS);
+            // Until the log is trimmed, it holds each record too.
+            bulk::check_disk(data_dir, records, 2 * record_bytes * records)?;
+        }
+        Ok(())
     }
 }
 
-/// Reads the archive by the bulk path. Returns the gate of a store that it has filled.
-pub async fn backfill_in_bulk(
-    archive: (&Remote, bool),
-    (loader, target): (&Loader, &dyn Sink),
-    gate: Option<&GateOptions>,
-    bar: &ProgressBar,
-    tally: &mut Tally,
-) -> Result<Option<View>> {
-    let reading = async {
-        if loader.has_read_all() {
-            Ok(None)
-        } else {
-            backfill(archive, loader.sink(), bar, tally).await.map(|()| None)
-        }
-    };
-    loader.run(reading, target, gate, bar).await
-}
-
-/// Reads the archive into `sink`, from its bookmark on. Its mute records are kept only if it `has_mutes`.
+/// Reads the archive into `sink`, from its bookmark on.
 pub async fn backfill(
-    from: (&Remote, bool),
+    from: &Archive,
     sink: &dyn Sink,
     bar: &ProgressBar,
     tally: &mut Tally,
@@ -74,7 +64,7 @@ pub async fn backfill(
 }
 
 async fn read_once(
-    (service, has_mutes): (&Remote, bool),
+    Archive { service, has_mutes, .. }: &Archive,
     sink: &dyn Sink,
     bar: &ProgressBar,
     tally: &mut Tally,
@@ -106,9 +96,9 @@ async fn read_once(
         let mut reached = (after.seq, Micros::default());
         while let Some(Piece { decoded, place, time, tip }) = received.recv().await {
             let (Decoded { mut events, refused, .. }, seq) = (decoded, place.seq);
-            events.retain(|event| has_mutes || !event.is_published_mute());
+            events.retain(|event| *has_mutes || !event.is_published_mute());
             refused.into_iter().for_each(|cause| tally.refuse(cause));
-            let is_crawl = |event: &&Event| matches!(event, Event::Resync { resync, .. } if matches!(resync.repair, Repair::Crawl | Repair::Doubt));
+            let is_crawl = |event: &&Event| matches!(event, Event::Resync { resync, .. } | Event::Resynced { resync, .. } if matches!(resync.repair, Repair::Crawl | Repair::Doubt));
             let count = (events.len() - events.iter().filter(is_crawl).count()) as u64;
             let is_inactive = |event: &&Event| matches!(event, Event::Account { account, .. } if account.status != Status::Active);
             tally.inactive += events.iter().filter(is_inactive).count() as u64;

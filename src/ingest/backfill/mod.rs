@@ -7,4 +7,4 @@ pub mod servers;
 mod start;
 
 pub use bookmark::declare_complete;
-pub use start::Start;
+use start::Start;

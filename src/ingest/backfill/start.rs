@@ -31,11 +31,6 @@ impl Start {
         let after = bookmark.place.parse().ok().or_else(catching_up).unwrap_or_default();
         Ok(Self { bookmark, after, edition })
     }
-
-    /// How many events the archive has numbered from here on, whatever their collections.
-    pub async fn events_left(&self, service: &Remote) -> Result<u64> {
-        Ok(archive::length(service).await?.saturating_sub(self.after.seq))
-    }
 }
 
 /// The number in this archive up to which the store lacks nothing, if that can be shown.

@@ -14,7 +14,6 @@ use crate::{
     graph::{Load, Notes, Shard, Stage},
     ingest::drops::Drops,
     log::Fence,
-    source::cursors,
     store::{Mark, Patience, Store, StoreError, is_empty, retry},
 };
 
@@ -75,7 +74,7 @@ impl Claim {
                 shard
                     if shard.stage == Stage::Writing
                         && shard.loader != loader
-                        && !plan.is_replayed =>
+                        && plan.is_of_an_archive() =>
                 {
                     return Err(unfinished(
                         &load,
@@ -174,12 +173,7 @@ impl Claim {
     pub async fn finish(&self, notes: &Notes) -> Result<Option<Mark>> {
         let is_alone = &Mutex::new(false);
         let finished = self.amend(|load| {
-            // The stream must go on from where the shard that read the least stopped.
-            let reach = |notes| cursors::archive_reached(notes).map(|(_, seq, _)| seq);
-            let is_earliest = reach(notes) < reach(&load.notes);
-            let (weaker, stronger) =
-                if is_earliest { (&load.notes, notes) } else { (notes, &load.notes) };
-            load.notes = weaker.clone().into_iter().chain(stronger.clone()).collect();
+            load.notes = notes.clone().into_iter().chain(load.notes.clone()).collect();
             load.shards[self.index].stage = Stage::Done;
             *is_alone.lock().expect("never held across a panic") = load.shards.len() == 1;
         });

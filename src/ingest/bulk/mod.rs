@@ -1,13 +1,15 @@
 //! The bulk path. Events are first sorted by account on the local disk. An empty store is then filled
-//! directly, behind a fence; a store in use is compared, and only the differences are logged.
+//! directly, behind a fence.
 
 mod claim;
-mod compare;
 mod fill;
 mod progress;
 mod spool;
 
-use std::{path::PathBuf, str::FromStr};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use anyhow::{Result, ensure};
 use claim::Claim;
@@ -26,7 +28,6 @@ use crate::{
 
 /// What a record takes while it waits to be sorted.
 const SPOOLED_RECORD_BYTES: u64 = 60;
-const COMPARED: &str = "compared with";
 const MOST_SHARDS: usize = 256;
 
 /// The accounts that one of several loaders takes: `2/4`.
@@ -62,20 +63,44 @@ impl FromStr for Share {
 pub struct Plan {
     /// Equal for runs that may resume each other, or share a load.
     pub source: String,
-    /// Whether a second run reads the same events from the start, as with files. If not, it goes on
-    /// from a bookmark among the notes.
-    pub is_replayed: bool,
     /// A guess, for checking the disk; zero to check nothing.
     pub records: u64,
     pub share: Share,
     pub data_dir: PathBuf,
 }
 
+impl Plan {
+    /// Only 0.2.0 sorted archives, which cannot be read again as files are.
+    fn is_of_an_archive(&self) -> bool {
+        self.source.starts_with("the archive of ")
+    }
+}
+
+/// Lifts the fence of an archive's load that 0.2.0 began. What it had read to the end is stored first.
+pub async fn finish_archive_of_format_1(
+    ingest: &Ingest,
+    data_dir: &Path,
+    bar: &ProgressBar,
+) -> Result<()> {
+    let notes = ingest.recovery.log.notes().await?;
+    let to_plan = |load: &Load| Plan {
+        source: load.source.clone(),
+        records: 0,
+        share: Share::ALL,
+        data_dir: data_dir.into(),
+    };
+    if let Some(plan) = Load::fence(&notes).map(to_plan).filter(Plan::is_of_an_archive)
+        && let Some(loader) = Loader::filling(ingest, &plan).await?
+    {
+        loader.run(async { Ok(None) }, None, bar).await?;
+    }
+    Ok(())
+}
+
 /// A load that has begun. It is fed as a [`Sink`], and nothing counts before it is finished.
 pub struct Loader {
     spool: Spool,
-    /// Held if the store is being filled.
-    claim: Option<Claim>,
+    claim: Claim,
 }
 
 /// Tells the loads that fill this store from any others in the data directory.
@@ -89,11 +114,6 @@ pub fn tidy(data_dir: &std::path::Path, store: &dyn LogStore, notes: &crate::gra
 }
 
 impl Loader {
-    /// Whether this data directory holds a share of the load that has fenced the store.
-    pub fn has_part_in(load: &Load, store: &dyn LogStore, plan: &Plan) -> bool {
-        Spool::earlier_id(plan, &name_of(store))
-            .is_some_and(|id| load.shards.iter().any(|shard| shard.loader == id))
-    }
     /// Fences the store, or resumes behind its fence. `None` if the store is in use.
     pub async fn filling(ingest: &Ingest, plan: &Plan) -> Result<Option<Self>> {
         let fence = Fence(ingest.recovery.clone());
@@ -101,40 +121,27 @@ impl Loader {
             return Ok(None);
         }
         let spool = Spool::open(plan, &name_of(&**fence.store()))?;
-        check_disk(plan, &spool, fence.store().batch_sizes().local_record_bytes)?;
+        let records = plan.records / plan.share.of as u64;
+        let record_bytes = SPOOLED_RECORD_BYTES + fence.store().batch_sizes().local_record_bytes;
+        check_disk(&plan.data_dir, records, records * record_bytes)?;
         let Some(claim) = Claim::take(fence, plan, spool.id(), ingest.drops.clone()).await? else {
             return Ok(None);
         };
         let notes = ingest.recovery.log.notes().await?;
         tidy(&plan.data_dir, &**claim.store(), &notes);
         spool.overlay(notes)?;
-        Ok(Some(Self { spool, claim: Some(claim) }))
-    }
-
-    /// For a store in use. `target` tells it from any other.
-    pub async fn comparing(sink: &dyn Sink, target: &str, plan: &Plan) -> Result<Self> {
-        ensure!(plan.share == Share::ALL, "--shard is for an empty store, and this one is in use");
-        let spool = Spool::open(plan, &format!("{COMPARED} {target}"))?;
-        check_disk(plan, &spool, 0)?;
-        spool.overlay(sink.notes().await?)?;
-        Ok(Self { spool, claim: None })
+        Ok(Some(Self { spool, claim }))
     }
 
     pub fn sink(&self) -> &dyn Sink {
         &self.spool
     }
 
-    /// Whether an earlier run read a source that is not replayed to its end.
-    pub fn has_read_all(&self) -> bool {
-        self.spool.has_read_all()
-    }
-
-    /// Runs `reading`, which feeds [`Loader::sink`], and then stores everything. For a source that is
-    /// replayed, `reading` gives a hash of all of it. Returns the gate of a store that it has filled alone.
+    /// Runs `reading`, which feeds [`Loader::sink`], and then stores everything. `reading` gives a hash
+    /// of all of its input. Returns the gate of a store that it has filled alone.
     pub async fn run(
         &self,
         reading: impl Future<Output = Result<Option<u64>>>,
-        target: &dyn Sink,
         gate: Option<&GateOptions>,
         bar: &ProgressBar,
     ) -> Result<Option<View>> {
@@ -143,40 +150,31 @@ impl Loader {
             let input = reading.await;
             if let Err(error) = input {
                 self.spool.save().await?;
-                if let Some(claim) = self.claim.as_ref().filter(|_| self.spool.events() == 0) {
-                    claim.give_up().await?;
+                if self.spool.events() == 0 {
+                    self.claim.give_up().await?;
                 }
                 return Err(error);
             }
             self.spool.close().await?;
-            match &self.claim {
-                Some(claim) => fill::fill(&self.spool, claim, input?, gate, bar).await,
-                None => compare::compare(&self.spool, target, bar).await.map(|()| None),
-            }
+            fill::fill(&self.spool, &self.claim, input?, gate, bar).await
         };
-        let view = match &self.claim {
-            None => work.await?,
-            Some(claim) => tokio::select! {
-                done = work => done?,
-                lost = claim.keep(bar) => return Err(lost),
-            },
+        let view = tokio::select! {
+            done = work => done?,
+            lost = self.claim.keep(bar) => return Err(lost),
         };
         self.spool.discard()?;
         Ok(view)
     }
 }
 
-fn check_disk(plan: &Plan, spool: &Spool, stored_record_bytes: u64) -> Result<()> {
-    let records = plan.records / plan.share.of as u64;
-    let needed = records.saturating_sub(spool.events()) * SPOOLED_RECORD_BYTES
-        + records * stored_record_bytes;
-    let disk = rustix::fs::statvfs(&plan.data_dir)?;
+pub fn check_disk(data_dir: &Path, records: u64, needed: u64) -> Result<()> {
+    let disk = rustix::fs::statvfs(data_dir)?;
     let free = disk.f_bavail * disk.f_frsize;
     ensure!(
         free >= needed,
         "about {records} records need {} in {}, which has {} free; pick another --data-dir, or give --no-disk-check",
         HumanBytes(needed),
-        plan.data_dir.display(),
+        data_dir.display(),
         HumanBytes(free),
     );
     Ok(())

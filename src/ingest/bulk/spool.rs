@@ -4,13 +4,11 @@ use std::{
     fs::{self, File},
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use super::{Plan, Share};
 use crate::{
@@ -31,8 +29,6 @@ use crate::{
 const FORMAT: Format = Format { magic: b"BSIEVELD", version: 1 };
 const FOLDER: &str = "load";
 const CHECKPOINT: &str = "checkpoint";
-/// What a kill may cost. Each checkpoint ends a run, so more of them would slow the merge.
-const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 /// Above every packed DID, so that labels come last.
 const LABELS: [u8; 16] = [u8::MAX; 16];
 const RECORD: u8 = 0;
@@ -61,7 +57,6 @@ struct State {
     sorter: Sorter,
     stored_notes: Notes,
     notes: Notes,
-    saved: Instant,
     /// Set once events have been lost, after which no checkpoint may be saved.
     has_failed: bool,
 }
@@ -70,7 +65,6 @@ struct State {
 pub struct Spool {
     pub folder: PathBuf,
     share: Share,
-    is_replayed: bool,
     state: Arc<Mutex<State>>,
     _lock: Arc<File>,
 }
@@ -88,13 +82,12 @@ fn checkpoint_in(folder: &std::path::Path) -> Result<Checkpoint> {
 }
 
 /// Removes the folders of loads that will never go on: those that would fill this store and have no
-/// place behind its fence, and comparisons that nobody has touched for a week.
+/// place behind its fence, and 0.2.0's comparisons.
 pub fn remove_abandoned(
     data_dir: &std::path::Path,
     target: &str,
     fence: Option<&crate::graph::Load>,
 ) {
-    const WEEK: Duration = Duration::from_secs(7 * 86_400);
     for folder in fs::read_dir(data_dir.join(FOLDER))
         .into_iter()
         .flatten()
@@ -107,18 +100,10 @@ pub fn remove_abandoned(
         else {
             continue;
         };
-        let age = folder
-            .metadata()
-            .and_then(|folder| folder.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        let is_abandoned = match purpose.contains(super::COMPARED) {
-            true => age > Some(WEEK),
-            false => {
-                purpose.ends_with(&format!(" {target}"))
-                    && !fence.is_some_and(|load| load.shards.iter().any(|shard| shard.loader == id))
-            }
-        };
+        let has_place =
+            fence.is_some_and(|load| load.shards.iter().any(|shard| shard.loader == id));
+        let is_abandoned = purpose.contains("compared with")
+            || purpose.ends_with(&format!(" {target}")) && !has_place;
         if is_abandoned && fs::remove_dir_all(&folder).is_ok() {
             tracing::info!("removed {}, which an abandoned load had left", folder.display());
         }
@@ -127,10 +112,6 @@ pub fn remove_abandoned(
 }
 
 impl Spool {
-    /// The name that an earlier run of this load went by.
-    pub fn earlier_id(plan: &Plan, target: &str) -> Option<u64> {
-        checkpoint_in(&place(plan, target).1).ok().map(|checkpoint| checkpoint.id)
-    }
     /// Takes up the checkpoint of an earlier run, if that had the same plan and target.
     pub fn open(plan: &Plan, target: &str) -> Result<Self> {
         let (purpose, folder) = place(plan, target);
@@ -156,7 +137,7 @@ impl Spool {
         if checkpoint.heard > 0 || checkpoint.stored > 0 {
             tracing::info!("resuming the bulk load, with {} events stored", checkpoint.stored);
         }
-        if plan.is_replayed {
+        if !(plan.is_of_an_archive() && checkpoint.is_closed) {
             // The files may have changed anywhere, so they are sorted afresh.
             let Checkpoint { purpose, id, stored, .. } = checkpoint;
             checkpoint =
@@ -166,13 +147,15 @@ impl Spool {
             sorter: Sorter::new(folder.join("events"), checkpoint.runs),
             stored_notes: Notes::new(),
             notes: json::read(checkpoint.notes.as_bytes())?,
-            saved: Instant::now(),
             has_failed: false,
             checkpoint,
         };
-        let (share, is_replayed, state) =
-            (plan.share, plan.is_replayed, Arc::new(Mutex::new(state)));
-        Ok(Self { folder, share, is_replayed, state, _lock: lock.into() })
+        Ok(Self {
+            folder,
+            share: plan.share,
+            state: Arc::new(Mutex::new(state)),
+            _lock: lock.into(),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -197,15 +180,11 @@ impl Spool {
         self.state().checkpoint.stored
     }
 
-    pub fn has_read_all(&self) -> bool {
-        !self.is_replayed && self.state().checkpoint.is_closed
-    }
-
     pub fn own_notes(&self) -> Notes {
         self.state().notes.clone()
     }
 
-    pub fn settled(&self) -> Vec<(Repair, Micros)> {
+    fn settled(&self) -> Vec<(Repair, Micros)> {
         self.state()
             .checkpoint
             .settled
@@ -237,13 +216,13 @@ impl Spool {
     }
 
     fn save_now(&self) -> Result<()> {
-        let State { checkpoint, sorter, notes, saved, has_failed, .. } = &mut *self.state();
+        let State { checkpoint, sorter, notes, has_failed, .. } = &mut *self.state();
         anyhow::ensure!(
             !*has_failed,
             "could not sort events in the data directory; check its disk, then run the same command again"
         );
         checkpoint.runs = sorter.flush().context("could not sort events in the data directory")?;
-        (checkpoint.notes, *saved) = (json::write(notes), Instant::now());
+        checkpoint.notes = json::write(notes);
         FORMAT.save(&self.folder.join(CHECKPOINT), |out| out.value(checkpoint), &[])
     }
 
@@ -274,10 +253,9 @@ impl Spool {
                 }
             }
         }
-        let is_due = !self.is_replayed && state.saved.elapsed() >= SAVE_INTERVAL;
         drop(guard);
         crash_point("mid-spool");
-        if is_due { self.save_now() } else { Ok(()) }
+        Ok(())
     }
 
     pub fn accounts(&self) -> Result<Accounts> {

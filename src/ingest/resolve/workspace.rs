@@ -61,8 +61,6 @@ pub struct Resolved {
     pub dropped: Vec<Cause>,
     /// The places of those among the arrivals.
     pub dropped_at: Vec<usize>,
-    /// The accounts whose records were too many to read.
-    pub unread: Vec<Did>,
 }
 
 pub fn label_key(label: &Label) -> (String, String, String) {
@@ -134,6 +132,6 @@ impl Workspace {
         }
         changes.extend(last.into_iter().chain(finished));
         changes.extend(self.notes.into_iter().map(|(name, note)| Change::Note { name, note }));
-        Resolved { changes, dropped: self.dropped, dropped_at, unread: self.unread }
+        Resolved { changes, dropped: self.dropped, dropped_at }
     }
 }

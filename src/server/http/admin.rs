@@ -4,14 +4,7 @@ use axum::{Json, body::Body, http::header, response::IntoResponse};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{
-    Call, Reply,
-    access::Scope,
-    body::read_body,
-    error::ApiError,
-    mutes::write,
-    request::{Query, parse_json},
-};
+use super::{Call, Reply, access::Scope, body::read_body, error::ApiError, request::parse_json};
 use crate::{
     format::json::{self, Spelt},
     graph::{Event, Micros, Repair},
@@ -39,23 +32,16 @@ pub async fn rebuild(Call { api, .. }: Call) -> Reply {
     .into_response())
 }
 
-/// Stores events, given as an array of an export's lines. With `differences` they must be whole
-/// repositories, and only what changes an answer is logged.
-#[utoipa::path(post, path = "/v1/admin/events", params(("differences" = Option<bool>, Query)), request_body = Vec<Object>, responses((status = 200, body = Object)),
+/// Stores events, given as an array of an export's lines.
+#[utoipa::path(post, path = "/v1/admin/events",  request_body = Vec<Object>, responses((status = 200, body = Object)),
     security(("token" = ["admin"])))]
-pub async fn events(Call { api, head, body, .. }: Call) -> Reply {
-    let only_differences = Query::of(&head.uri).optional("differences")?;
+pub async fn events(Call { api, body, .. }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let events = Vec::<Event>::from_form(parse_json(&body)?);
     events
         .iter()
         .try_for_each(Event::validate)
         .map_err(|cause| ApiError::invalid("body", cause))?;
-    if only_differences == Some(true) {
-        let sink = LocalSink::of(api.ingest.clone());
-        sink.commit_differences(events).await.map_err(ApiError::unavailable)?;
-        return write(&api, Vec::new(), None).await;
-    }
     let stored = api.ingest.enqueue(events.into(), None, false).await?;
     Ok(Json(json!({"position": stored.position, "dropped": stored.dropped})).into_response())
 }

@@ -18,13 +18,17 @@ use crate::{
 const FRESH: Duration = Duration::from_secs(600);
 /// The commits that were heard during a crawl follow it, with their earlier times.
 const STEP_BACK: Duration = Duration::from_secs(3600);
-const MOST_AUTHORS: usize = 100_000;
+/// A repository is written in one go, among those of the other workers. So once this many others have begun
+/// since its last row, it has ended, and the store need not hold a resync open for every account there is.
+const MOST_AUTHORS: usize = 50_000;
 
 #[derive(Default)]
 pub struct Crawl {
     pub is_over: bool,
-    /// The revision of each author met lately.
-    authors: HashMap<Box<[u8]>, Rev>,
+    /// The authors met lately, and those last met before that.
+    authors: HashMap<Box<[u8]>, Resync>,
+    earlier: HashMap<Box<[u8]>, Resync>,
+    ended: Vec<Event>,
     latest: Micros,
 }
 
@@ -40,23 +44,34 @@ impl Crawl {
             return None;
         }
         let rev = str::from_utf8(row.rev).ok().and_then(Rev::from_tid);
-        let known = self.authors.get(row.did).copied();
+        self.authors.extend(self.earlier.remove_entry(row.did));
+        let known = self.authors.get(row.did).map(|resync| resync.rev);
         self.latest = self.latest.max(row.time);
         self.is_over = !row.is_create()
             || known.is_some() && known != rev
             || row.time.plus(STEP_BACK) < self.latest;
         let rev = rev.filter(|_| !self.is_over && known.is_none())?;
-        if self.authors.len() == MOST_AUTHORS {
-            self.authors.clear();
+        if self.authors.len() >= MOST_AUTHORS {
+            let over = std::mem::replace(&mut self.earlier, std::mem::take(&mut self.authors));
+            let to_end = |(did, resync): (Box<[u8]>, _)| {
+                Some(Event::Resynced { did: str::from_utf8(&did).ok()?.parse().ok()?, resync })
+            };
+            self.ended.extend(over.into_iter().filter_map(to_end));
         }
-        self.authors.insert(row.did.into(), rev);
         // Its host's clock may be slow, but a commit's key is still made at the time of its revision.
         let made = str::from_utf8(row.rkey).ok().and_then(Rev::from_tid).map(Rev::time);
         let may_be_a_commit = rev.time().plus(FRESH) > row.time
             || made.is_some_and(|made| made.plus(FRESH) > rev.time());
         let repair = if may_be_a_commit { Repair::Doubt } else { Repair::Crawl };
         let did = str::from_utf8(row.did).ok()?.parse().ok()?;
-        Some(Event::Resync { did, resync: Resync { rev, time: row.time, repair } })
+        let resync = Resync { rev, time: row.time, repair };
+        self.authors.insert(row.did.into(), resync);
+        Some(Event::Resync { did, resync })
+    }
+
+    /// The end of a repository that was left behind long ago. One at a time spreads their sweeps out.
+    pub fn next_end(&mut self) -> Option<Event> {
+        self.ended.pop()
     }
 }
 
@@ -84,6 +99,31 @@ mod tests {
             matches!(crawl.begins(&row), Some(Event::Resync { resync, .. }) if resync.repair == Repair::Crawl)
         };
         rows.iter().enumerate().filter(begins).map(|(at, _)| at).collect()
+    }
+
+    #[test]
+    fn a_repository_ends_only_when_many_others_have_begun_since_its_last_row() {
+        let (mut crawl, rev, mut ended) = (Crawl::default(), Rev(1 << 40).tid(), Vec::new());
+        for at in 0..4 * MOST_AUTHORS {
+            let did = if at % 1000 == 0 { "did:web:long".into() } else { format!("did:web:a{at}") };
+            let (did, time) = (did.as_bytes(), Micros(9 * HOUR));
+            crawl.begins(&Row {
+                seq: 1,
+                time,
+                kind: 1,
+                collection: b"",
+                did,
+                rkey: b"",
+                rev: &rev,
+                payload: b"",
+            });
+            ended.extend(crawl.next_end().map(|end| (at, end.author().unwrap().to_string())));
+        }
+        assert!(ended.len() > MOST_AUTHORS);
+        for (at, did) in ended {
+            let began: usize = did.strip_prefix("did:web:a").unwrap().parse().unwrap();
+            assert!(at >= began + MOST_AUTHORS, "{did} at {at}");
+        }
     }
 
     #[test]

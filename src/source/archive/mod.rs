@@ -255,7 +255,10 @@ impl Run<'_> {
             let Some(end) = block.end.filter(|&(seq, _)| seq > self.seq) else { continue };
             for kept in block.kept {
                 match kept {
-                    Kept::Turn(turn) => self.pending.events.extend(self.crawl.begins(&turn.row())),
+                    Kept::Turn(turn) => {
+                        let begun = self.crawl.begins(&turn.row());
+                        self.pending.events.extend(begun.into_iter().chain(self.crawl.next_end()));
+                    }
                     Kept::Ours(event) => self.pending.add(event),
                 }
             }

@@ -7,7 +7,7 @@ use blocksieve::{
     unstable::{
         graph::{Flags, Load},
         ingest::{
-            Ingest, LocalSink,
+            Ingest,
             bulk::{Loader, Plan, Share},
         },
         source::{Protocol, wire},
@@ -42,10 +42,7 @@ async fn load(world: &World, plan: &Plan) -> anyhow::Result<()> {
         }
         Ok(Some(1))
     };
-    loader
-        .run(reading, &LocalSink::of(ingest.clone()), None, &ProgressBar::hidden())
-        .await
-        .map(drop)
+    loader.run(reading, None, &ProgressBar::hidden()).await.map(drop)
 }
 
 /// How many of the blocks a replica reports, if it answers.
@@ -69,7 +66,6 @@ async fn story(seed: u64) -> Result<(), String> {
     }
     let plan = Plan {
         source: "blocks".into(),
-        is_replayed: true,
         records: 0,
         share: Share::ALL,
         data_dir: folder.path().into(),
