@@ -52,7 +52,7 @@ pub async fn run() {
         let stream = format!("ws://{address}/xrpc/network.bsky.jetstream.subscribeEvents");
         let instance =
             Instance::spawn(serve(data_dir.path(), &["--stream", &stream, "--backfill"])).await;
-        wait(&instance, |status| status["ready"] == true).await;
+        wait(&instance, |status| status["coverage"]["backfilled"] == true).await;
         ours.push(began.elapsed().as_secs_f64());
         instance.stop().await;
         let mut zstd = Command::new("zstd");

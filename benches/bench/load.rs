@@ -135,7 +135,7 @@ async fn backfill(network: Network) {
         }
     };
     tokio::select! {
-        _ = wait(&instance, |status| status["ready"] == true) => {}
+        _ = wait(&instance, |status| status["coverage"]["backfilled"] == true) => {}
         () = watching => {}
     }
     let (took, peak) = (began.elapsed().as_secs_f64(), memory(instance.process.id(), "VmHWM"));
