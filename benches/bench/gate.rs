@@ -1,20 +1,15 @@
 //! The gate by itself: the extremes of lists, and a snapshot of 100 million keys.
 
-use std::sync::Arc;
-
-use blocksieve::{
-    filter::hash,
-    unstable::{
-        gate::{GateOptions, View, parts::*},
-        graph::{Edge, EdgeKind, Flags, Link, MuteScope},
-        sim::Network,
-        store::{Identity, Mark},
-    },
+use blocksieve::unstable::{
+    gate::{GateOptions, View, parts::*},
+    graph::{Edge, EdgeKind, Flags, Link, MuteScope},
+    sim::Network,
+    store::{Identity, Mark, Row},
 };
 
 use crate::{
     report::{count, folder, median, row, seconds, table},
-    ribbon, scaled,
+    scaled,
     workload::{PAGE, network},
 };
 
@@ -34,28 +29,24 @@ pub async fn run() {
     snapshot();
 }
 
-fn view(base: Base, base_keys: usize, lists: ListEdits, rate: f64) -> View {
-    let mut generations = Generations::new(HASHER, Mark::default(), None);
-    generations.begin_scan(Live::new(base_keys, rate));
-    generations.finish_scan(Scanned {
-        base,
-        base_keys,
-        lists: Lists::new(lists),
-        label_prefixes: None,
-        rate,
-    });
-    generations.current.unwrap()
+fn view(found: Found) -> View {
+    found.assemble(&GateOptions::usual(folder()), true).unwrap().into_view(HASHER, Mark::default())
+}
+
+fn row(kind: EdgeKind, source: &str, target: &str) -> [Row; 1] {
+    [Row::Link(Link {
+        edge: Edge::new(kind, source, target),
+        rkey: "key".into(),
+        scope: MuteScope::FULL,
+    })]
 }
 
 /// Lists below 1,000 are the ones with subscribers. List 0 has a million members.
-fn graph(network: Network) -> (Vec<u64>, ListEdits) {
-    let (mut keys, mut lists, mut random) =
-        (Vec::new(), ListEdits::default(), fastrand::Rng::with_seed(1));
+fn graph(network: Network) -> Found {
+    let (mut found, mut random) = (Found::new(HASHER, folder()), fastrand::Rng::with_seed(1));
     let uris: Vec<_> = (0..LISTS).map(|list| network.list_uri(list)).collect();
     let mut add = |kind: EdgeKind, source: &str, target: &str| {
-        let edge = Edge::new(kind, source, target);
-        HASHER.add_keys(edge.borrowed(), &mut keys);
-        lists.link(HASHER, &Link { edge, rkey: "key".into(), scope: MuteScope::FULL }, true);
+        found.add_rows(row(kind, source, target)).unwrap()
     };
     let did = |account| network.did(account);
     for (list, uri) in (0..).zip(&uris) {
@@ -75,16 +66,12 @@ fn graph(network: Network) -> (Vec<u64>, ListEdits) {
     add(EdgeKind::ListBlock, &did(HUGE_LISTS_FAN), &uris[0]);
     add(EdgeKind::ListBlock, &did(SMALL_LISTS_FAN), &uris[1]);
     uris[..50].iter().for_each(|uri| add(EdgeKind::ListBlock, &did(COLLECTOR), uri));
-    (keys, lists)
+    found
 }
 
 fn lists() {
     let network = network(10 * ACCOUNTS as usize);
-    let (keys, lists) = graph(network);
-    // Unsealed, which is the less accurate of the two kinds of gate.
-    let filter = blocksieve::filter::OneHashFilter::new(keys.len(), 0.0008);
-    filter.insert_all(keys.iter().copied());
-    let view = view(Base::Open(Arc::new(filter)), keys.len(), lists, 0.001);
+    let view = view(graph(network));
     let strangers: Vec<_> = (STRANGERS..ACCOUNTS).map(|account| network.did(account)).collect();
 
     table(
@@ -122,16 +109,21 @@ fn lists() {
 
 fn snapshot() {
     let keys = scaled(100_000_000);
-    let filter = ribbon::build(keys, 0.00008, |spill| {
-        (0..keys).for_each(|number| spill.extend(&[hash(&number.to_le_bytes(), 0)]).unwrap());
-    });
-    let mut lists = ListEdits::default();
-    for number in 0..keys / 50 {
-        let edge =
-            Edge::new(EdgeKind::ListBlock, (number / 3).to_string(), (number % 5000).to_string());
-        lists.link(HASHER, &Link { edge, rkey: "key".into(), scope: MuteScope::FULL }, true);
+    let mut found = Found::new(HASHER, folder());
+    for first in (0..keys).step_by(1000) {
+        let key = |number: usize| HASHER.labelled(&number.to_string());
+        found.add_keys(&Vec::from_iter((first..keys.min(first + 1000)).map(key))).unwrap();
     }
-    let view = view(Base::Sealed(Arc::new(filter)), keys, lists, 0.0001);
+    for number in 0..keys / 50 {
+        found
+            .add_rows(row(
+                EdgeKind::ListBlock,
+                &(number / 3).to_string(),
+                &(number % 5000).to_string(),
+            ))
+            .unwrap();
+    }
+    let view = view(found);
     let scratch = tempfile::tempdir_in(folder()).unwrap();
     let options = GateOptions::usual(scratch.path().into());
     let file = SnapshotFile { options, identity: Identity { id: 1, hash_seed: HASHER.seed } };

@@ -15,6 +15,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod cpu;
+pub(crate) mod members;
 mod one_hash;
 pub(crate) mod quotient;
 pub(crate) mod range;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::{Context, Result};
 
 use super::{
-    keys::Hasher,
+    keys::{Hasher, sort_out},
     layers::{BASE_SHARE, Base, Live},
     lists::{ListEdits, Lists},
     options::{GateOptions, Seal},
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     chaos::crash_point,
-    filter::{OneHashFilter, ribbon::RibbonBuilder, spill::Spill},
+    filter::{OneHashFilter, members::MemberFilter, ribbon::RibbonBuilder, spill::Spill},
     graph::{Change, Status},
     store::{Mark, Row},
 };
@@ -27,11 +27,13 @@ pub struct Found {
     lists: ListEdits,
     stems: Vec<Stem>,
     spill: Spill,
+    members: Spill,
 }
 
 pub struct Scanned {
     pub base: Base,
     pub base_keys: usize,
+    pub members: Arc<MemberFilter>,
     pub lists: Lists,
     pub label_prefixes: Option<Prefixes>,
     /// The false-positive budget of the whole generation.
@@ -41,14 +43,24 @@ pub struct Scanned {
 impl Found {
     /// Hashes are spilled to `folder`.
     pub fn new(hasher: Hasher, folder: PathBuf) -> Self {
-        Self { hasher, lists: ListEdits::default(), stems: Vec::new(), spill: Spill::new(folder) }
+        Self {
+            hasher,
+            lists: ListEdits::default(),
+            stems: Vec::new(),
+            spill: Spill::new(folder.clone()),
+            members: Spill::new(folder),
+        }
     }
 
-    pub(super) fn add_keys(&mut self, keys: &[u64]) -> Result<()> {
-        self.spill.extend(keys).context("could not spill hashes to the data directory")
+    pub fn add_keys(&mut self, keys: &[u64]) -> Result<()> {
+        let (keys, members) = sort_out(keys);
+        self.spill
+            .extend(&keys)
+            .and_then(|()| self.members.extend(&members))
+            .context("could not spill hashes to the data directory")
     }
 
-    pub(super) fn add_rows(&mut self, rows: impl IntoIterator<Item = Row>) -> Result<()> {
+    pub fn add_rows(&mut self, rows: impl IntoIterator<Item = Row>) -> Result<()> {
         let (hasher, mut keys) = (self.hasher, Vec::new());
         for row in rows {
             match row {
@@ -82,14 +94,14 @@ impl Found {
 
     /// With `force_seal` the base is sealed however small it is. Blocks.
     pub fn assemble(self, options: &GateOptions, force_seal: bool) -> Result<Scanned> {
-        let Self { lists, stems, spill, .. } = self;
+        let Self { lists, stems, spill, members: memberships, .. } = self;
         // First, since it takes more memory while it is made than afterwards.
         let lists = Lists::new(lists);
         let base_keys = spill.keys();
         let seal = options.seal == Seal::Auto && (force_seal || base_keys >= SEAL_FROM_KEYS);
         let rate = options.rate(seal);
         let base = if seal {
-            let mut builder = RibbonBuilder::new(base_keys, rate * BASE_SHARE);
+            let mut builder = RibbonBuilder::new(base_keys, rate * BASE_SHARE).for_twins();
             spill.drain(|shard| builder.add_shard(shard))?;
             Base::Sealed(Arc::new(builder.finish()))
         } else {
@@ -97,22 +109,25 @@ impl Found {
             spill.drain(|shard| filter.fill(shard.iter().copied()))?;
             Base::Open(Arc::new(filter))
         };
+        let members = Arc::new(MemberFilter::new(memberships.keys()));
+        memberships.drain(|shard| members.insert(shard))?;
         crash_point("before-swap");
         let label_prefixes = options.labels.then(|| Prefixes::new(stems));
-        Ok(Scanned { base, base_keys, lists, label_prefixes, rate })
+        Ok(Scanned { base, base_keys, members, lists, label_prefixes, rate })
     }
 }
 
 impl Scanned {
     /// The gate of a store that held just these rows at `mark`.
     pub fn into_view(self, hasher: Hasher, mark: Mark) -> View {
-        let Self { base, base_keys, lists, label_prefixes, rate } = self;
+        let Self { base, base_keys, members, lists, label_prefixes, rate } = self;
         View {
             mark,
             hasher,
             base,
             base_keys,
             live: Live::new(base_keys, rate),
+            members,
             lists,
             label_prefixes,
         }

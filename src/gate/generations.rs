@@ -5,7 +5,7 @@
 
 use super::{
     found::Scanned,
-    keys::{Hasher, KeyKind},
+    keys::{Hasher, KeyKind, sort_out},
     layers::Live,
     lists::ListEdits,
     prefixes::{Stem, stem},
@@ -22,8 +22,15 @@ pub struct Generations {
     /// The last entry taken in.
     pub mark: Mark,
     pub current: Option<View>,
-    /// What has happened since the running scan began.
-    draft: Option<(Live, ListEdits, Vec<Stem>)>,
+    draft: Option<Draft>,
+}
+
+/// What has happened since the running scan began.
+struct Draft {
+    live: Live,
+    members: Vec<u64>,
+    edits: ListEdits,
+    stems: Vec<Stem>,
 }
 
 impl Generations {
@@ -42,7 +49,7 @@ impl Generations {
                 edits.link(self.hasher, &link, true);
             }
             if let Some(link) = removed {
-                stale_keys += KeyKind::of(link.edge.kind).len();
+                stale_keys += usize::from(KeyKind::of(link.edge.kind).is_some());
                 edits.link(self.hasher, &link, false);
             }
             match change {
@@ -55,18 +62,21 @@ impl Generations {
                 _ => {}
             }
         }
+        let (keys, members) = sort_out(&keys);
         let take_in = |live: &mut Live| {
             live.insert(&keys);
             live.tally.stale_keys += stale_keys;
         };
         self.mark = entry.mark;
-        if let Some((live, draft_edits, draft_stems)) = &mut self.draft {
-            take_in(live);
-            draft_edits.append(&edits);
-            draft_stems.extend(&stems);
+        if let Some(draft) = &mut self.draft {
+            take_in(&mut draft.live);
+            draft.members.extend(&members);
+            draft.edits.append(&edits);
+            draft.stems.extend(&stems);
         }
         if let Some(view) = &mut self.current {
             take_in(&mut view.live);
+            view.members.insert(&members);
             view.lists.edit(edits);
             view.label_prefixes.iter().for_each(|prefixes| prefixes.insert(&stems));
             view.mark = entry.mark;
@@ -84,7 +94,12 @@ impl Generations {
     }
 
     pub fn begin_scan(&mut self, live: Live) {
-        self.draft = Some((live, ListEdits::default(), Vec::new()));
+        self.draft = Some(Draft {
+            live,
+            members: Vec::new(),
+            edits: ListEdits::default(),
+            stems: Vec::new(),
+        });
     }
 
     pub fn abandon_scan(&mut self) {
@@ -92,14 +107,16 @@ impl Generations {
     }
 
     pub fn finish_scan(&mut self, scanned: Scanned) {
-        let Scanned { base, base_keys, mut lists, label_prefixes, rate } = scanned;
-        let (mut live, edits, stems) = self.draft.take().expect("a scan was begun");
+        let Scanned { base, base_keys, members, mut lists, label_prefixes, rate } = scanned;
+        let Draft { mut live, members: joined, edits, stems } =
+            self.draft.take().expect("a scan was begun");
         if live.layers.is_empty() {
             // Now that the base's size is known, the first layer can be sized for it.
             let stale_keys = live.tally.stale_keys;
             live = Live::new(base_keys, rate);
             live.tally.stale_keys = stale_keys;
         }
+        members.insert(&joined);
         lists.edit(edits);
         label_prefixes.iter().for_each(|prefixes| prefixes.insert(&stems));
         self.current = Some(View {
@@ -108,6 +125,7 @@ impl Generations {
             base,
             base_keys,
             live,
+            members,
             lists,
             label_prefixes,
         });

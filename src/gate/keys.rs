@@ -2,7 +2,11 @@
 //! Snapshots hold these keys, so any change here needs a new snapshot version.
 
 use crate::{
-    filter,
+    filter::{
+        self,
+        members::{self, OF_MEMBER},
+        ribbon::TWIN,
+    },
     graph::{EdgeKind, EdgeRef},
 };
 
@@ -14,30 +18,29 @@ pub struct Hasher {
     pub seed: u64,
 }
 
-/// A membership has two independent keys. The second is probed only when the first says maybe, so
-/// a viewer with fifty lists does not suffer fifty times the false positives.
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub enum KeyKind {
     Block = 0x2d35_8dcc_aa6c_78a5,
     Mute = 0x8bb8_4b93_962e_acc9,
     Member = 0x4b33_a62e_d433_d4a3,
-    MemberAgain = 0x4d5a_2da5_1de1_aa47,
     Labelled = 0xa076_1d64_78bd_642f,
 }
 
 impl KeyKind {
+    /// The two directions between two accounts are twins, so that one probe serves both.
     #[inline]
     pub fn key(self, source: NameHash, target: NameHash) -> u64 {
-        filter::mix(source ^ self as u64, target)
+        let of_pair = filter::mix(source.min(target) ^ self as u64, source.max(target));
+        of_pair & !(TWIN | OF_MEMBER) | (u64::from(source > target) * TWIN)
     }
 
-    pub fn of(kind: EdgeKind) -> &'static [Self] {
+    pub fn of(kind: EdgeKind) -> Option<Self> {
         match kind {
-            EdgeKind::Block => &[Self::Block],
-            EdgeKind::Mute => &[Self::Mute],
-            EdgeKind::Member => &[Self::Member, Self::MemberAgain],
-            EdgeKind::Stray | EdgeKind::ListBlock | EdgeKind::ListMute | EdgeKind::ModList => &[],
+            EdgeKind::Block => Some(Self::Block),
+            EdgeKind::Mute => Some(Self::Mute),
+            EdgeKind::Member => Some(Self::Member),
+            EdgeKind::Stray | EdgeKind::ListBlock | EdgeKind::ListMute | EdgeKind::ModList => None,
         }
     }
 }
@@ -63,8 +66,15 @@ impl Hasher {
         KeyKind::Labelled.key(self.node(subject), 0x5899_65cc_7537_4cc3)
     }
 
+    /// A membership has a second key, for the filter of members.
     pub fn add_keys(self, edge: EdgeRef, keys: &mut Vec<u64>) {
         let (source, target) = (self.node(edge.source), self.node(edge.target));
-        keys.extend(KeyKind::of(edge.kind).iter().map(|kind| kind.key(source, target)));
+        keys.extend(KeyKind::of(edge.kind).map(|kind| kind.key(source, target)));
+        keys.extend((edge.kind == EdgeKind::Member).then(|| members::key(source, target)));
     }
+}
+
+/// The keys for the main filters, and those for the filter of members.
+pub fn sort_out(keys: &[u64]) -> (Vec<u64>, Vec<u64>) {
+    keys.iter().partition(|&key| key & OF_MEMBER == 0)
 }

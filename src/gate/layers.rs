@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{OneHashFilter, RibbonFilter};
+use crate::filter::{OneHashFilter, RibbonFilter, ribbon::TWIN};
 
 /// The base's share of the false positives; the live layers share the rest.
 pub const BASE_SHARE: f64 = 0.8;
@@ -21,12 +21,26 @@ pub enum Base {
     Sealed(Arc<RibbonFilter>),
 }
 
+#[inline]
+pub fn twins(keys: &[u64]) -> impl Iterator<Item = u64> {
+    (0..2 * keys.len()).map(|at| keys[at / 2] & !TWIN | (at as u64 % 2 * TWIN))
+}
+
 impl Base {
     #[inline]
     pub fn find(&self, keys: &[u64], on_maybe: impl FnMut(usize)) {
         match self {
             Self::Open(filter) => filter.find(keys.iter().copied(), on_maybe),
             Self::Sealed(filter) => filter.find(keys.iter().copied(), on_maybe),
+        }
+    }
+
+    /// Each key without `TWIN`, and then with it.
+    #[inline]
+    pub fn find_twins(&self, keys: &[u64], on_maybe: impl FnMut(usize)) {
+        match self {
+            Self::Open(filter) => filter.find(twins(keys), on_maybe),
+            Self::Sealed(filter) => filter.find_twins(keys.iter().copied(), on_maybe),
         }
     }
 

@@ -115,7 +115,7 @@ pub fn touched(hasher: Hasher, entry: &Entry) -> Option<Vec<u64>> {
                 for edge in
                     <[_; 2]>::from(change.links()).into_iter().flatten().map(|link| link.edge)
                 {
-                    let kind = KeyKind::of(edge.kind).first();
+                    let kind = KeyKind::of(edge.kind);
                     keys.extend(kind.map(|kind| {
                         kind.key(hasher.node(&*edge.source), hasher.node(&*edge.target))
                     }));

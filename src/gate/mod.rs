@@ -38,7 +38,7 @@ pub use view::{FilterSize, Maybe, View};
 /// race the keeper.
 pub mod parts {
     pub use super::{
-        found::Scanned,
+        found::{Found, Scanned},
         generations::Generations,
         keeper::{Keeper, KeeperHandle},
         keys::Hasher,
@@ -47,4 +47,5 @@ pub mod parts {
         prefixes::{Prefixes, stem},
         snapshot::SnapshotFile,
     };
+    pub use crate::filter::members::MemberFilter;
 }

@@ -41,6 +41,8 @@ struct Slot {
     present: u32,
 }
 
+static EMPTY: Slot = Slot { first_item: 0, present: 0 };
+
 fn shard_of(key: u64) -> usize {
     (key >> (64 - SHARD_BITS)) as usize
 }
@@ -95,31 +97,40 @@ impl Multimap {
     /// that the cache misses of each stage overlap.
     pub fn get_each(
         &self,
-        keys: impl ExactSizeIterator<Item = u64>,
+        mut keys: impl ExactSizeIterator<Item = u64>,
         mut visit: impl FnMut(usize, &[Item]),
     ) {
-        let places: Vec<_> = keys
-            .map(|key| (key, self.locate(key)))
-            .inspect(|(_, (_, slot))| prefetch(*slot))
-            .collect();
-        let (mut hits, mut count) = (vec![(0, 0, &[][..]); places.len()], 0);
-        for (index, (key, (items, slot))) in places.into_iter().enumerate() {
-            // Written always and kept by counting, so that no branch waits on the load.
-            hits[count] = (index, key, &items[slot.first_item as usize..]);
-            count += usize::from(slot.present & presence_bit(key) != 0);
-        }
-        for (_, _, items) in &hits[..count] {
+        const AT_ONCE: usize = 128;
+        let mut places = [(0, &EMPTY); AT_ONCE];
+        let mut hits = [(0, 0); AT_ONCE];
+        for first in (0..keys.len()).step_by(AT_ONCE) {
+            let (length, mut count) = (keys.len().min(AT_ONCE), 0);
+            for (place, key) in places.iter_mut().zip(&mut keys) {
+                *place = (key, self.locate(key).1);
+                prefetch(place.1);
+            }
+            for (at, &(key, slot)) in places[..length].iter().enumerate() {
+                // Written always and kept by counting, so that no branch waits on the load.
+                hits[count % AT_ONCE] = (at as u32, slot.first_item);
+                count += usize::from(slot.present & presence_bit(key) != 0);
+            }
+            let found = hits[..count].iter().map(|&(at, first_item)| {
+                let key = places[at as usize].0;
+                (first + at as usize, key, &self.shards[shard_of(key)].items[first_item as usize..])
+            });
             // Three items to a cache line, and the key's may come after a neighbour's.
-            items.iter().step_by(3).take(3).for_each(prefetch);
+            found
+                .clone()
+                .for_each(|(.., items)| items.iter().step_by(3).take(3).for_each(prefetch));
+            found.for_each(|(index, key, items)| visit(index, with_key(items, key)));
         }
-        hits[..count].iter().for_each(|&(index, key, items)| visit(index, with_key(items, key)));
     }
 
     #[inline]
     fn locate(&self, key: u64) -> (&[Item], &Slot) {
         let Shard { items, slots } = &self.shards[shard_of(key)];
         let slot = slots.get(reduce(key << SHARD_BITS, slots.len()));
-        (items, slot.unwrap_or(&Slot { first_item: 0, present: 0 }))
+        (items, slot.unwrap_or(&EMPTY))
     }
 
     /// Makes each item present or absent, in order. Repeating an edit changes nothing.

@@ -1,5 +1,5 @@
 //! The gate in a file, so that a restart need not scan the store: a header, the base filter, the
-//! live layers, the lists and the label prefixes.
+//! live layers, the members, the lists and the label prefixes.
 
 use std::{
     fs, io,
@@ -19,12 +19,12 @@ use super::{
 };
 use crate::{
     chaos::crash_point,
-    checked_file::{Format, Reader, Writer, remove_partial_files},
-    filter::{OneHashFilter, RibbonFilter},
+    checked_file::{Format, OtherVersion, Reader, Writer, remove_partial_files},
+    filter::{OneHashFilter, RibbonFilter, members::MemberFilter},
     store::{Identity, Mark},
 };
 
-const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 1 };
+const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 2 };
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -73,7 +73,16 @@ impl SnapshotFile {
     /// The saved gate, if there is a sound one for this store and these settings. Blocks.
     pub fn load(&self) -> Option<View> {
         remove_partial_files(&self.options.data_dir);
-        self.load_from(&self.path()).map_err(|error| self.set_aside(&error.to_string())).ok()
+        let pass_over = |error: anyhow::Error| match error.downcast_ref() {
+            Some(OtherVersion { found, known }) if found < known => {
+                tracing::info!(
+                    "the snapshot is an earlier release's, so the store is scanned once"
+                );
+                self.remove();
+            }
+            _ => self.set_aside(&error.to_string()),
+        };
+        self.load_from(&self.path()).map_err(pass_over).ok()
     }
 
     pub fn remove(&self) {
@@ -105,6 +114,7 @@ impl SnapshotFile {
         }
         crash_point("mid-snapshot");
         view.live.layers.iter().try_for_each(|layer| layer.write_to(out))?;
+        view.members.write_to(out)?;
         view.lists.write_to(out)?;
         out.value(&view.label_prefixes)
     }
@@ -125,6 +135,7 @@ impl SnapshotFile {
         };
         let layers = (0..layers).map(|_| OneHashFilter::read_from(input, size).map(Arc::new));
         let live = Live { layers: layers.collect::<io::Result<_>>()?, tally };
+        let members = Arc::new(MemberFilter::read_from(input, size)?);
         let (lists, label_prefixes) = (Lists::read_from(input)?, input.value::<Option<_>>()?);
         ensure!(label_prefixes.is_some() == self.options.labels, OTHER_SETTINGS);
         Ok(View {
@@ -133,6 +144,7 @@ impl SnapshotFile {
             base,
             base_keys,
             live,
+            members,
             lists,
             label_prefixes,
         })

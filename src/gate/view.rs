@@ -1,12 +1,18 @@
 //! The gate as of one log position, and the questions it can dismiss.
 
+use std::sync::Arc;
+
 use super::{
     keys::{Hasher, KeyKind, NameHash},
-    layers::{Base, Live},
+    layers::{Base, Live, twins},
     lists::Lists,
     prefixes::Prefixes,
 };
-use crate::{graph::Flags, store::Mark};
+use crate::{
+    filter::{cpu::Instructions, members::MemberFilter, ribbon::TWIN},
+    graph::Flags,
+    store::Mark,
+};
 
 /// Bounds the memory of one screening, whatever the accounts subscribe to.
 const PROBES_PER_BATCH: usize = 4096;
@@ -16,7 +22,7 @@ const PROBES_PER_BATCH: usize = 4096;
 const PROBES_PER_PAIR: usize = 200;
 const MAYBES_PER_PAIR: usize = 8;
 
-/// Holds every edge up to `mark`. Immutable, except that later keys may appear in its live layers.
+/// Holds every edge up to `mark`. Immutable, except that later keys may appear in its filters.
 #[derive(Clone)]
 pub struct View {
     pub(super) mark: Mark,
@@ -24,6 +30,7 @@ pub struct View {
     pub(super) base: Base,
     pub(super) base_keys: usize,
     pub(super) live: Live,
+    pub(super) members: Arc<MemberFilter>,
     pub(super) lists: Lists,
     /// `None` if labels are not gated.
     pub(super) label_prefixes: Option<Prefixes>,
@@ -83,7 +90,7 @@ impl View {
             let actor = self.hasher.node(page[0].0);
             nodes.extend(page.iter().map(|(_, other)| (actor, self.hasher.node(other))));
         }
-        let mut keys = Vec::with_capacity(3 * nodes.len());
+        let mut keys = Vec::with_capacity(nodes.len());
         self.screen_direct(&nodes, asked, &mut keys, &mut maybes);
         self.screen_lists(&nodes, asked, &mut keys, &mut maybes)?;
 
@@ -103,30 +110,26 @@ impl View {
     ) -> usize {
         let (_, subscriber, member) = flag.way(names);
         let (member, first, enough) = (self.hasher.node(member), *place, maybes.len() + wanted);
-        let mut rest =
-            self.lists.subscriptions_from(self.hasher.node(subscriber), first).peekable();
-        let (mut lists, mut keys, mut hits) = (Vec::new(), Vec::new(), Vec::new());
-        while rest.peek().is_some() && maybes.len() < enough {
-            lists.splice(.., rest.by_ref().take(256));
-            keys.splice(.., lists.iter().map(|&(list, _)| KeyKind::Member.key(list, member)));
-            self.find(&keys, |at| hits.push(at));
-            hits.sort_unstable();
-            let mut passed = lists.len();
-            for at in hits.drain(..) {
-                let (list, is_mute) = lists[at];
-                let maybe = Maybe { pair, flags: flag, list: Some(list), key: keys[at] };
-                if is_mute == (flag == Flags::MUTED_BY_LIST)
-                    && maybes.last() != Some(&maybe)
-                    && self.passes_second_look(list, member)
+        let line = self.members.line(member);
+        for (list, is_mute) in self.lists.subscriptions_from(self.hasher.node(subscriber), first) {
+            if maybes.len() == enough {
+                break;
+            }
+            *place += 1;
+            if is_mute == (flag == Flags::MUTED_BY_LIST) && line.may_be_on(list) {
+                let maybe = Maybe {
+                    pair,
+                    flags: flag,
+                    list: Some(list),
+                    key: KeyKind::Member.key(list, member),
+                };
+                if maybes.last() != Some(&maybe)
+                    && self.contains(maybe.key)
+                    && self.lists.may_be_in_force(list)
                 {
                     maybes.push(maybe);
                 }
-                if maybes.len() == enough {
-                    passed = at + 1;
-                    break;
-                }
             }
-            *place += passed;
         }
         *place - first
     }
@@ -152,6 +155,7 @@ impl View {
             keys: self.base_keys + self.live.tally.keys,
             bytes: self.base.bytes()
                 + self.live.bytes()
+                + self.members.bytes()
                 + self.label_prefixes.as_ref().map_or(0, Prefixes::bytes),
             sealed_keys: is_sealed * self.base_keys,
             sealed_bytes: is_sealed * self.base.bytes(),
@@ -160,7 +164,7 @@ impl View {
         }
     }
 
-    /// Probes all of a page's direct edges in one batch: a run of keys for each question asked.
+    /// Probes a page's blocks in one batch, and its mutes in another.
     fn screen_direct(
         &self,
         nodes: &[(NameHash, NameHash)],
@@ -168,28 +172,26 @@ impl View {
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
     ) {
-        let questions = [
-            (Flags::BLOCKING, KeyKind::Block, false),
-            (Flags::BLOCKED_BY, KeyKind::Block, true),
-            (Flags::MUTED | Flags::SCOPED_MUTES, KeyKind::Mute, false),
-        ];
-        let mut runs = [Flags::NONE; 3];
-        let questions = questions.into_iter().filter(|(flags, ..)| asked.intersects(*flags));
-        for (run, (flags, kind, is_reversed)) in runs.iter_mut().zip(questions) {
-            *run = flags;
-            match is_reversed {
-                false => keys.extend(nodes.iter().map(|&(actor, other)| kind.key(actor, other))),
-                true => keys.extend(nodes.iter().map(|&(actor, other)| kind.key(other, actor))),
-            }
+        if asked.intersects(Flags::BLOCKING | Flags::BLOCKED_BY) {
+            keys.extend(nodes.iter().map(|&(actor, other)| KeyKind::Block.key(actor, other)));
+            let mut on_maybe = |at: usize| {
+                let (pair, key) = (at / 2, keys[at / 2] & !TWIN | (at as u64 % 2 * TWIN));
+                let flags = if key == keys[pair] { Flags::BLOCKING } else { Flags::BLOCKED_BY };
+                maybes.extend(asked.intersects(flags).then_some(Maybe {
+                    pair,
+                    flags,
+                    list: None,
+                    key,
+                }));
+            };
+            self.base.find_twins(keys, &mut on_maybe);
+            self.live.layers.iter().for_each(|layer| layer.find(twins(keys), &mut on_maybe));
         }
-        self.find(keys, |at| {
-            maybes.push(Maybe {
-                pair: at % nodes.len(),
-                flags: runs[at / nodes.len()],
-                list: None,
-                key: keys[at],
-            })
-        });
+        let flags = Flags::MUTED | Flags::SCOPED_MUTES;
+        if asked.intersects(flags) {
+            keys.splice(.., nodes.iter().map(|&(actor, other)| KeyKind::Mute.key(actor, other)));
+            self.find(keys, |pair| maybes.push(Maybe { pair, flags, list: None, key: keys[pair] }));
+        }
     }
 
     /// Starts from each side's subscriptions, so neither a list's size nor the number of lists
@@ -201,14 +203,13 @@ impl View {
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
     ) -> Option<()> {
-        let mut room = PROBES_PER_BATCH + PROBES_PER_PAIR * nodes.len();
+        // Takes the second look, at what has passed the filter of members.
         let mut run = |probes: &mut Vec<ListProbe>| {
-            room = room.checked_sub(probes.len())?;
             keys.clear();
             keys.extend(probes.iter().map(|probe| KeyKind::Member.key(probe.list, probe.member)));
             self.find(keys, |at| {
-                let ListProbe { list, member, pair, flag } = probes[at];
-                if self.passes_second_look(list, member) {
+                let ListProbe { list, pair, flag, .. } = probes[at];
+                if self.lists.may_be_in_force(list) {
                     maybes.push(Maybe {
                         pair: pair as usize,
                         flags: flag,
@@ -220,30 +221,25 @@ impl View {
             probes.clear();
             (maybes.len() <= 64 + MAYBES_PER_PAIR * nodes.len()).then_some(())
         };
-        let mut probes = Vec::with_capacity(nodes.len());
-        // Subscriptions that lead to no probe cost time too.
-        let (mut start, mut unlooked) = (0, PROBES_PER_BATCH + PROBES_PER_PAIR * nodes.len());
+        let (mut probes, mut lists) = (Vec::new(), Vec::new());
+        let (mut start, mut room) = (0, PROBES_PER_BATCH + PROBES_PER_PAIR * nodes.len());
         let is_asked = asked.intersects(Flags::BLOCKING_BY_LIST | Flags::MUTED_BY_LIST);
         for page in nodes.chunk_by(|a, b| a.0 == b.0).filter(|_| is_asked) {
-            let count = self.lists.subscriptions_from(page[0].0, 0).len();
-            unlooked = unlooked.checked_sub(count)?;
-            // A subscription may have any number of records, and they lie together.
-            let mut last = [None; 2];
-            for (list, is_mute) in self.lists.subscriptions_from(page[0].0, 0) {
-                if last[usize::from(is_mute)].replace(list) == Some(list) {
-                    continue;
-                }
-                let flag = if is_mute { Flags::MUTED_BY_LIST } else { Flags::BLOCKING_BY_LIST };
-                if asked.intersects(flag) {
-                    probes.extend(page.iter().zip(start..).map(|(&(_, member), pair)| ListProbe {
-                        list,
-                        member,
-                        pair,
-                        flag,
-                    }));
-                }
-                if probes.len() >= PROBES_PER_BATCH {
-                    run(&mut probes)?;
+            let subscriptions = || self.lists.subscriptions_from(page[0].0, 0);
+            room = room.checked_sub(subscriptions().len())?;
+            for (flag, mutes) in [(Flags::BLOCKING_BY_LIST, false), (Flags::MUTED_BY_LIST, true)] {
+                let is_wanted = |&(_, is_mute): &_| is_mute == mutes && asked.intersects(flag);
+                lists.splice(.., subscriptions().filter(is_wanted).map(|(list, _)| list));
+                // A subscription may have any number of records, and they lie together.
+                lists.dedup();
+                room = room.checked_sub(lists.len() * page.len())?;
+                for (members, at) in
+                    page.chunks(128).zip((start..).step_by(128)).filter(|_| !lists.is_empty())
+                {
+                    self.look_at_members(&lists, members, at, flag, &mut probes);
+                    if probes.len() >= PROBES_PER_BATCH {
+                        run(&mut probes)?;
+                    }
                 }
             }
             start += page.len() as u32;
@@ -253,7 +249,14 @@ impl View {
             self.lists.for_each_blocked_list(
                 nodes.iter().map(|&(_, other)| other),
                 |pair, list| {
-                    probes.push(ListProbe { list, member: nodes[pair].0, pair: pair as u32, flag });
+                    room = room.checked_sub(1)?;
+                    let (member, pair) = (nodes[pair].0, pair as u32);
+                    probes.extend(self.members.line(member).may_be_on(list).then_some(ListProbe {
+                        list,
+                        member,
+                        pair,
+                        flag,
+                    }));
                     if probes.len() >= PROBES_PER_BATCH { run(&mut probes) } else { Some(()) }
                 },
             )?;
@@ -261,8 +264,27 @@ impl View {
         run(&mut probes)
     }
 
-    fn passes_second_look(&self, list: NameHash, member: NameHash) -> bool {
-        self.contains(KeyKind::MemberAgain.key(list, member)) && self.lists.may_be_in_force(list)
+    /// Adds a probe wherever the other account of a pair may be on one of the lists. The pairs count from `first`.
+    fn look_at_members(
+        &self,
+        lists: &[NameHash],
+        pairs: &[(NameHash, NameHash)],
+        first: u32,
+        flag: Flags,
+        probes: &mut Vec<ListProbe>,
+    ) {
+        pairs.iter().for_each(|&(_, member)| self.members.line(member).prefetch());
+        Instructions::best().run(
+            #[inline(always)]
+            || {
+                for (&(_, member), pair) in pairs.iter().zip(first..) {
+                    let line = self.members.line(member);
+                    for &list in lists.iter().filter(|&&list| line.may_be_on(list)) {
+                        probes.push(ListProbe { list, member, pair, flag });
+                    }
+                }
+            },
+        );
     }
 
     /// May report a key more than once.

@@ -52,7 +52,7 @@ pub async fn unpack(archive: &Path, site: &Site) {
 
 async fn opens_whole(site: &Site, export: &Path) {
     let instance = site.serve(&FLAGS).await;
-    assert_eq!(instance.status().await["warmUp"]["from"], "snapshot");
+    assert!(!instance.process.log().contains("set aside"));
     holds_the_sample_graph(&instance).await;
     let history = instance.get("/v1/history?actor=did:web:a").await;
     assert_eq!(

@@ -10,6 +10,7 @@ const SPARE_SLOTS: f64 = 0.04;
 
 pub struct RibbonBuilder {
     filter: RibbonFilter,
+    has_twins: bool,
     strips_per_shard: usize,
     strips_done: usize,
     blocks_done: usize,
@@ -34,12 +35,17 @@ impl RibbonBuilder {
                 cold: Words::zeroed(blocks * cold_bits),
                 cold_bits,
             },
+            has_twins: false,
             strips_per_shard,
             strips_done: 0,
             blocks_done: 0,
             pending: vec![Vec::new(); strips_per_shard],
             rows: Vec::new(),
         }
+    }
+
+    pub fn for_twins(self) -> Self {
+        Self { has_twins: true, ..self }
     }
 
     /// Takes the hashes of the next shard. Call it for each, in order.
@@ -74,7 +80,12 @@ impl RibbonBuilder {
         let mut attempt = 0;
         let strip = loop {
             // Each failure changes the equations, and every second one adds a block.
-            let strip = Strip::new(self.blocks_done, least_blocks + attempt / 2, attempt as u8);
+            let strip = Strip::new(
+                self.blocks_done,
+                self.has_twins,
+                least_blocks + attempt / 2,
+                attempt as u8,
+            );
             self.rows.clear();
             self.rows.resize(strip.blocks() * WIDTH, (0, 0));
             if hashes.iter().all(|&hash| eliminate(&mut self.rows, strip.equation(hash))) {

@@ -25,6 +25,8 @@ const HOT_BITS: usize = 4;
 const MAX_BITS: usize = 32;
 /// Survivors of the hot bits wait in a group this large while their other bits are fetched.
 const SURVIVORS: usize = 16;
+/// In a filter that is built for twins, two keys that differ only in this bit share their cache lines.
+pub const TWIN: u64 = 1 << 32;
 
 /// A filter of a fixed set of keys, within a few percent of the least space possible.
 pub struct RibbonFilter {
@@ -34,13 +36,18 @@ pub struct RibbonFilter {
     cold_bits: usize,
 }
 
-/// Where a strip's blocks are, and the attempt at which it was solved.
+/// Where a strip's blocks are, whether it has twins, and the attempt at which it was solved.
 #[derive(Clone, Copy)]
 struct Strip(u64);
 
 impl Strip {
-    fn new(first_block: usize, blocks: usize, attempt: u8) -> Self {
-        Self((first_block as u64) << 32 | (blocks as u64) << 8 | u64::from(attempt))
+    fn new(first_block: usize, has_twins: bool, blocks: usize, attempt: u8) -> Self {
+        Self(
+            (first_block as u64) << 32
+                | u64::from(has_twins) << 31
+                | (blocks as u64) << 8
+                | u64::from(attempt),
+        )
     }
 
     #[inline(always)]
@@ -50,18 +57,20 @@ impl Strip {
 
     #[inline(always)]
     fn blocks(self) -> usize {
-        (self.0 as u32 >> 8) as usize
+        ((self.0 as u32) << 1 >> 9) as usize
     }
 
     /// A key's equation, with slots counted from the start of this strip.
     #[inline(always)]
     fn equation(self, hash: u64) -> Equation {
-        let salted = (hash ^ u64::from(self.0 as u8)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Equation {
+        let twin = hash & self.0 << 1 & TWIN;
+        let salted = (hash ^ twin ^ u64::from(self.0 as u8)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let first = Equation {
             start: reduce(salted, self.blocks() * WIDTH - (WIDTH - 1)),
             coefficients: mix(salted, 0xd6e8_feb8_6659_fd93) | 1,
             fingerprint: hash as u32,
-        }
+        };
+        if twin == 0 { first } else { first.twin() }
     }
 }
 
@@ -73,6 +82,10 @@ struct Equation {
 }
 
 impl Equation {
+    #[inline(always)]
+    fn twin(self) -> Self {
+        Self { coefficients: self.coefficients.swap_bytes() | 1, ..self }
+    }
     /// Whether `bits` fingerprint bits, from `first_bit` on, hold in the blocks of `words`.
     #[inline(always)]
     fn holds(self, words: &[u64], first_bit: usize, bits: usize) -> bool {
@@ -120,7 +133,22 @@ impl RibbonFilter {
     /// Calls `on_maybe` with the index of each key that may be in the set, overlapping the cache
     /// misses.
     pub fn find(&self, hashes: impl IntoIterator<Item = u64>, on_maybe: impl FnMut(usize)) {
-        self.find_with(Instructions::best(), hashes, on_maybe);
+        self.find_with::<1>(Instructions::best(), hashes, on_maybe);
+    }
+
+    /// Likewise for each key without [`TWIN`] and then with it, which count as two. The filter must
+    /// have been built for twins.
+    pub(crate) fn find_twins(
+        &self,
+        hashes: impl IntoIterator<Item = u64>,
+        on_maybe: impl FnMut(usize),
+    ) {
+        assert!(self.strips.get()[0] << 1 & TWIN != 0, "the filter has no twins");
+        self.find_with::<2>(
+            Instructions::best(),
+            hashes.into_iter().map(|hash| hash & !TWIN),
+            on_maybe,
+        );
     }
 
     /// The memory that the filter takes.
@@ -133,7 +161,7 @@ impl RibbonFilter {
         0.5f64.powi((HOT_BITS + self.cold_bits) as i32)
     }
 
-    fn find_with(
+    fn find_with<const KIN: usize>(
         &self,
         instructions: Instructions,
         hashes: impl IntoIterator<Item = u64>,
@@ -170,11 +198,13 @@ impl RibbonFilter {
                     },
                     #[inline(always)]
                     |index, equation| {
-                        // Written always and kept by counting: a branch would miss 1 time in 16.
-                        survivors[count] = (index, equation);
-                        count += usize::from(equation.holds(hot, 0, HOT_BITS));
-                        if count == SURVIVORS {
-                            confirm(&survivors);
+                        for (kin, equation) in (0..KIN).zip([equation, equation.twin()]) {
+                            // Written always and kept by counting: a branch would miss 1 time in 16.
+                            survivors[count] = (KIN * index + kin, equation);
+                            count += usize::from(equation.holds(hot, 0, HOT_BITS));
+                        }
+                        if count + KIN > SURVIVORS {
+                            confirm(&survivors[..count]);
                             count = 0;
                         }
                     },
@@ -245,6 +275,28 @@ mod tests {
     }
 
     #[test]
+    fn twins_are_told_apart_at_the_filters_rate() {
+        let mut keys = Vec::from_iter(test_hashes(0..300_000));
+        keys.extend(test_hashes(0..100_000).map(|hash| hash ^ TWIN));
+        let mut builder = RibbonBuilder::new(keys.len(), 1e-3).for_twins();
+        for shard in 0..crate::filter::SHARDS {
+            builder.add_shard(&Vec::from_iter(
+                keys.iter().copied().filter(|&key| shard_of(key) == shard),
+            ));
+        }
+        let (filter, mut found) = (builder.finish(), std::collections::HashSet::new());
+        filter.find_twins(keys[..300_000].iter().copied(), |at| {
+            _ = found.insert(keys[at / 2] & !TWIN | (at as u64 % 2 * TWIN))
+        });
+        assert!(keys.iter().all(|key| filter.contains(*key) && found.remove(key)));
+        assert!(
+            found.len() as f64 <= 1.3 * 200_000.0 * filter.false_positive_rate(),
+            "{}",
+            found.len()
+        );
+    }
+
+    #[test]
     fn a_key_repeated_many_times_takes_no_more_space() {
         let filter = RibbonFilter::new(vec![42; 500_000], 1e-3);
         assert!(filter.contains(42));
@@ -261,7 +313,7 @@ mod tests {
         let expected: Vec<_> = (0..hashes.len()).filter(|&at| built.contains(hashes[at])).collect();
         for instructions in [Instructions::Portable, Instructions::best()] {
             let mut found = Vec::new();
-            loaded.find_with(instructions, hashes.clone(), |index| found.push(index));
+            loaded.find_with::<1>(instructions, hashes.clone(), |index| found.push(index));
             assert_eq!(found, expected);
         }
     }

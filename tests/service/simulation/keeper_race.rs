@@ -44,7 +44,14 @@ async fn rebuild(keeper: &KeeperHandle, store: &Client, lists: Lists) {
     let filter = OneHashFilter::new(10, 1e-6);
     filter.insert_all(keys.iter().copied());
     let base = Base::Open(Arc::new(filter));
-    let scanned = Scanned { base, base_keys: keys.len(), lists, label_prefixes: None, rate: 1e-6 };
+    let scanned = Scanned {
+        base,
+        base_keys: keys.len(),
+        members: Arc::new(MemberFilter::new(0)),
+        lists,
+        label_prefixes: None,
+        rate: 1e-6,
+    };
     assert!(keeper.end_scan(Some(scanned)).await);
 }
 
