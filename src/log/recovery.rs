@@ -177,6 +177,18 @@ impl Recovery {
         Ok(Whole { recovery: self, epoch: self.epoch().await?, rows: &self.store })
     }
 
+    /// See [`Rows::rkey_at_once`](crate::store::Rows::rkey_at_once).
+    #[inline]
+    pub fn rkey_at_once(
+        &self,
+        kind: crate::graph::EdgeKind,
+        source: &str,
+        target: &str,
+    ) -> Option<Arc<str>> {
+        self.verdict.borrow().outcome.as_ref().ok()?;
+        self.store.rkey_at_once(kind, source, target)
+    }
+
     /// Fails unless no rows were missing from before `read` until after it.
     pub async fn read<'a, T, E: From<StoreError>, F: Future<Output = std::result::Result<T, E>>>(
         &'a self,

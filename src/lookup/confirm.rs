@@ -18,6 +18,8 @@ use crate::{
 /// With more entries than this to look through, every denial is doubted.
 const LONGEST_TAIL: usize = 16;
 const SUBSCRIPTIONS_AT_ONCE: usize = 1000;
+/// How many rows a page may read on its own thread, which other requests are waiting for.
+const READS_IN_PLACE: usize = 8;
 
 /// One way in which a pair is related.
 #[derive(Clone)]
@@ -83,6 +85,7 @@ pub struct Confirmation<'a> {
     facts: HashMap<u64, Option<Fact>>,
     names: HashMap<NameHash, Option<ListUri>>,
     wanted: Wanted<'a>,
+    reads_in_place: usize,
     pub findings: Vec<Finding>,
     pub doubtful_pairs: Vec<usize>,
     /// For each flag of each pair, the maybes that are still to be tried.
@@ -105,6 +108,7 @@ impl<'a> Confirmation<'a> {
             facts: HashMap::default(),
             names: HashMap::default(),
             wanted: Wanted::default(),
+            reads_in_place: READS_IN_PLACE,
             findings: Vec::with_capacity(maybes.len().min(pairs.len())),
             doubtful_pairs: Vec::new(),
             open: maybes.chunk_by(|a, b| (a.pair, a.flags) == (b.pair, b.flags)).collect(),
@@ -158,12 +162,7 @@ impl<'a> Confirmation<'a> {
         let (kind, from, to) = maybe.flags.way(self.pairs[maybe.pair]);
         let yes = |flags, witness| Verdict::Yes(Finding { pair: maybe.pair, flags, witness });
         let Some(list) = maybe.list else {
-            let want = |wanted: &mut Wanted| {
-                let edges =
-                    if kind == EdgeKind::Mute { &mut wanted.mutes } else { &mut wanted.edges };
-                edges.push((maybe.key, Edge::new(kind, from, to)));
-            };
-            return match self.fact(maybe.key, want) {
+            return match self.edge(maybe.key, kind, from, to) {
                 Ok(fact) if fact.flags.is_empty() => Verdict::No,
                 Ok(fact) => yes(fact.flags & maybe.flags, Witness::Record(fact.rkey)),
                 Err(verdict) => verdict,
@@ -187,9 +186,7 @@ impl<'a> Confirmation<'a> {
         let [list_key, owner_key] =
             [&*uri, uri.owner_text()].map(|subject| hasher.standing(subject));
         let facts = [
-            self.fact(maybe.key, |wanted| {
-                wanted.edges.push((maybe.key, Edge::new(EdgeKind::Member, uri.clone(), to)))
-            }),
+            self.edge(maybe.key, EdgeKind::Member, &uri, to),
             self.fact(list_key, |wanted| wanted.lists.push((list_key, uri.clone()))),
             self.fact(owner_key, |wanted| wanted.owners.push((owner_key, uri.owner()))),
         ];
@@ -202,23 +199,59 @@ impl<'a> Confirmation<'a> {
             .unwrap_or_else(|| yes(maybe.flags, Witness::List(uri)))
     }
 
+    fn edge(
+        &mut self,
+        key: u64,
+        kind: EdgeKind,
+        from: &str,
+        to: &str,
+    ) -> std::result::Result<Fact, Verdict> {
+        self.recall(key).unwrap_or_else(|ticket| {
+            // A mute has scopes to add up, and a sweep may have voided a row that is there.
+            if kind != EdgeKind::Mute && self.sweeps.is_empty() && self.reads_in_place > 0 {
+                self.reads_in_place -= 1;
+                if let Some(rkey) = self.reads.rkey_at_once(kind, from, to) {
+                    let fact = Fact { flags: Flags::ALL, rkey: Some(rkey) };
+                    self.memory.remember(key, ticket, self.view.position(), fact.clone());
+                    return Ok(fact);
+                }
+            }
+            self.want(key, ticket, |wanted| {
+                let edges =
+                    if kind == EdgeKind::Mute { &mut wanted.mutes } else { &mut wanted.edges };
+                edges.push((key, Edge::new(kind, from, to)));
+            })
+        })
+    }
+
     fn fact(
         &mut self,
         key: u64,
         want: impl FnOnce(&mut Wanted),
     ) -> std::result::Result<Fact, Verdict> {
-        if let Some(read) = self.facts.get(&key) {
-            return read.clone().ok_or(Verdict::Doubtful);
+        self.recall(key).unwrap_or_else(|ticket| self.want(key, ticket, want))
+    }
+
+    /// What this request has read, or the gate remembers. Otherwise a ticket for reading it.
+    fn recall(&self, key: u64) -> std::result::Result<std::result::Result<Fact, Verdict>, Ticket> {
+        match self.facts.get(&key) {
+            Some(read) => Ok(read.clone().ok_or(Verdict::Doubtful)),
+            None => self.memory.recall(key, self.view.position()).map(Ok),
         }
-        self.memory.recall(key, self.view.position()).map_err(|ticket| {
-            if let std::collections::hash_map::Entry::Vacant(unwanted) =
-                self.wanted.tickets.entry(key)
-            {
-                unwanted.insert(ticket);
-                want(&mut self.wanted);
-            }
-            Verdict::Unread
-        })
+    }
+
+    fn want(
+        &mut self,
+        key: u64,
+        ticket: Ticket,
+        want: impl FnOnce(&mut Wanted),
+    ) -> std::result::Result<Fact, Verdict> {
+        if let std::collections::hash_map::Entry::Vacant(unwanted) = self.wanted.tickets.entry(key)
+        {
+            unwanted.insert(ticket);
+            want(&mut self.wanted);
+        }
+        Err(Verdict::Unread)
     }
 
     async fn read(

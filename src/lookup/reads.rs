@@ -13,7 +13,7 @@ use super::{Counters, Result};
 use crate::{
     coverage::Coverage,
     error::{Error, ErrorKind},
-    graph::Did,
+    graph::{Did, EdgeKind},
     store::{self, Store},
 };
 
@@ -45,6 +45,15 @@ impl Reads {
             at_once: READS_AT_ONCE.min(limit),
             counters,
         }
+    }
+
+    /// The key of a record behind an edge, if that can be had with no waiting. A row that is there needs
+    /// none of the care that a missing one does.
+    #[inline]
+    pub fn rkey_at_once(&self, kind: EdgeKind, source: &str, target: &str) -> Option<Arc<str>> {
+        let rkey = self.coverage.recovery.rkey_at_once(kind, source, target)?;
+        self.counters.store_reads.fetch_add(1, Relaxed);
+        Some(rkey)
     }
 
     /// Calls a store method that makes one query for each key.

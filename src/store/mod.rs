@@ -230,6 +230,12 @@ pub trait Rows: Send + Sync {
     /// Up to `limit` of the links behind each edge.
     async fn links(&self, edges: &[Edge], limit: usize) -> Result<Vec<Vec<Link>>>;
 
+    /// The key of one of a block's or membership's records, if the store has one and can tell without
+    /// waiting. `None` says nothing.
+    fn rkey_at_once(&self, _: EdgeKind, _source: &str, _target: &str) -> Option<Arc<str>> {
+        None
+    }
+
     /// Up to `limit` of each account's list blocks and list mutes.
     async fn subscriptions(&self, dids: &[Arc<str>], limit: usize) -> Result<Vec<Vec<Link>>>;
 

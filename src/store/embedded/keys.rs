@@ -119,8 +119,12 @@ fn of_ends(kind: EdgeKind, near: (&str, bool), (far, is_list): (&str, bool)) -> 
 
 /// What the keys of an edge's links begin with.
 pub fn of_edge(Edge { kind, source, target }: &Edge) -> Vec<u8> {
-    let lists = list_ends(*kind);
-    of_ends(*kind, (source, lists.0), (target, lists.1))
+    between(*kind, source, target)
+}
+
+pub fn between(kind: EdgeKind, source: &str, target: &str) -> Vec<u8> {
+    let lists = list_ends(kind);
+    of_ends(kind, (source, lists.0), (target, lists.1))
 }
 
 /// The keys with this prefix that come after all those which go on as `put_last` says.

@@ -49,6 +49,10 @@ impl Embedded {
         if keys > FEW_KEYS || keys > 0 && is_on_probation() {
             return self.blocking(|engine| work(engine.trees())).await;
         }
+        self.read_here(work)
+    }
+
+    fn read_here<T>(&self, work: impl FnOnce(&Trees) -> Result<T>) -> Result<T> {
         let (began, outcome) = (Instant::now(), work(self.open.engine.trees()));
         if began.elapsed() > QUICK_READ {
             self.probation.store(PROBATION, Relaxed);
@@ -176,6 +180,18 @@ impl Rows for Embedded {
             parsed(rows.take(limit), |key, value| keys::to_link(key, value, false))
         })
         .await
+    }
+
+    fn rkey_at_once(&self, kind: EdgeKind, source: &str, target: &str) -> Option<Arc<str>> {
+        let read = |trees: &Trees| {
+            let edge = keys::between(kind, source, target);
+            let Some((key, _)) = trees.prefix(Tree::Edges, &edge).next().transpose()? else {
+                return Ok(None);
+            };
+            Ok(Some(Reader(&key[edge.len()..]).string(Reader::rkey_into)?.into()))
+        };
+        // A failure comes up again, and is reported, in the read that follows.
+        (self.probation.load(Relaxed) == 0).then(|| self.read_here(read).ok())??
     }
 
     async fn subscriptions(&self, dids: &[Arc<str>], limit: usize) -> Result<Vec<Vec<Link>>> {

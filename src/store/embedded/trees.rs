@@ -15,7 +15,7 @@ use lsm_tree::{
     AbstractTree, AnyIngestion, AnyTree, Cache, Config, DescriptorTable, Guard, KvPair, SeqNo,
     SequenceNumberCounter, Slice,
     compaction::Leveled,
-    config::{CompressionPolicy, FilterPolicy, PartitioningPolicy},
+    config::{CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy},
 };
 
 use super::{
@@ -24,7 +24,10 @@ use super::{
 };
 use crate::store::{Result, StoreError};
 
-const CACHE_BYTES: u64 = 64 << 20;
+const CACHE_BYTES: u64 = 48 << 20;
+/// A lookup seldom reads a block of edges twice, and the system's own cache has it. A small cache
+/// keeps reusing memory that the processor still holds.
+const EDGE_CACHE_BYTES: u64 = 256 << 10;
 const OPEN_FILES: usize = 512;
 /// Twice the default, which halves the rewriting during a load for a few more probes a read.
 const RUNS_BEFORE_COMPACTION: u8 = 8;
@@ -96,6 +99,13 @@ impl Trees {
             // Lookups read these a block at a time, and packed identifiers hardly compress.
             if matches!(tree, Tree::Edges | Tree::ListLinks) {
                 config = config.data_block_compression_policy(CompressionPolicy::disabled());
+            }
+            // With its index in memory, a third of a byte for each edge, a lookup is one read.
+            if tree == Tree::Edges {
+                config = config
+                    .use_cache(Arc::new(Cache::with_capacity_bytes(EDGE_CACHE_BYTES)))
+                    .index_block_partitioning_policy(PartitioningPolicy::all(false))
+                    .index_block_pinning_policy(PinningPolicy::all(true));
             }
             let opened = config.open().map_err(|error| match (flushes, error) {
                 (Some(_), lsm_tree::Error::Io(error)) => {
