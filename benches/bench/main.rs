@@ -21,6 +21,7 @@ mod redis;
 mod report;
 mod restart;
 mod ribbon;
+mod scale;
 mod search;
 mod servers;
 mod service;
@@ -43,6 +44,7 @@ fn main() {
         ["archive", ..] => runtime.block_on(archive::run()),
         ["restart", ..] => runtime.block_on(restart::run()),
         ["service", ..] => runtime.block_on(service::run()),
+        ["scale", ..] => runtime.block_on(scale::run()),
         ["other", ..] => runtime.block_on(service::beside_another_build()),
         ["on-demand", ..] => runtime.block_on(on_demand::run()),
         ["search", ..] => search::run(),

@@ -1,6 +1,6 @@
 //! The whole service on one core, beside Redis, PostgreSQL and the floor.
 
-use std::{collections::HashSet, process::Command, time::Instant};
+use std::{process::Command, time::Instant};
 
 use blocksieve::{
     Flags, Sieve,
@@ -22,9 +22,9 @@ use crate::{
 };
 
 pub const ROUNDS: usize = 7;
-const PAGES_A_ROUND: usize = 20_000;
+pub const PAGES_A_ROUND: usize = 20_000;
 
-async fn start(network: Network) -> Instance {
+pub async fn start(network: Network) -> Instance {
     settled(pinned(SERVER_CORE, &serve(&loaded(network), &[]))).await
 }
 
@@ -67,9 +67,9 @@ pub async fn run() {
     postgres.load(network);
     postgres.prepare_to_serve(oracle);
 
-    let [unmatched, bare, feed, dense] = [0.0, 0.001, POSITIVES, 0.05]
-        .map(|positives| rounds(oracle, Viewers::Returning, positives));
-    let random = rounds(oracle, Viewers::Random, POSITIVES);
+    let [unmatched, bare, feed, dense] =
+        [0.0, 0.001, POSITIVES, 0.05].map(|positives| rounds(oracle, Viewers::Random, positives));
+    let returning = rounds(oracle, Viewers::Returning, POSITIVES);
     let ask_redis = |pages: &[Page]| {
         send(&redis.address(), &Vec::from_iter(pages.iter().map(|page| redis.page(page))))
     };
@@ -87,16 +87,14 @@ pub async fn run() {
             "Pages of 100, both directions",
             "pages a second",
             [
-                ("**Post URIs, 1% matches, returning viewers**", &|round| {
+                ("**Post URIs, 1% matches**", &|round| {
                     cache(&loaded(network));
                     send(&ours.url, &of_posts(oracle, &feed[round]))
                 }),
-                ("1% matches, random viewers", &|round| {
-                    send(&ours.url, &of_posts(oracle, &random[round]))
+                ("The same for returning viewers", &|round| {
+                    send(&ours.url, &of_posts(oracle, &returning[round]))
                 }),
-                ("5% matches, returning viewers", &|round| {
-                    send(&ours.url, &of_posts(oracle, &dense[round]))
-                }),
+                ("5% matches", &|round| send(&ours.url, &of_posts(oracle, &dense[round]))),
                 ("The floor, with the first row's bodies", &ask_floor),
                 ("Redis, with the first row's authors", &|round| ask_redis(&feed[round])),
                 ("PostgreSQL, likewise, planned once", &|round| {
@@ -114,16 +112,14 @@ pub async fn run() {
                 ("Redis, with those", &|round| ask_redis(&bare[round])),
             ],
         );
-    let viewers: HashSet<_> = feed.iter().flatten().map(|page| page.viewer).collect();
     println!(
         "\nPost URIs run at {:.2} of bare DIDs with no matches and {:.2} of the floor, {:.2}× Redis and {:.0}× PostgreSQL's better row. \
-         Bare DIDs run at {:.2}× Redis. {:.0}% of those pages are for a viewer who has asked before.",
+         Bare DIDs run at {:.2}× Redis. ",
         posts / no_matches,
         posts / by_floor,
         ratio("Pages of post URIs vs Redis", posts / by_redis),
         ratio("Pages of post URIs vs PostgreSQL", posts / generic.max(custom)),
         ratio("Pages of bare DIDs vs Redis", dids / dids_by_redis),
-        100.0 * (1.0 - viewers.len() as f64 / (ROUNDS * PAGES_A_ROUND) as f64),
     );
     drop(postgres);
     single_checks(&ours, &floor, &redis, oracle);
@@ -140,7 +136,7 @@ pub async fn run() {
         sets / 1e6,
         resident(&redis.process)
     );
-    ratio("Gate memory vs Redis sets", sets / gate);
+    ratio("Process memory vs Redis", resident(&redis.process) / resident(&ours.process));
 
     ours.stop().await;
     std::thread::scope(|scope| {
