@@ -34,7 +34,7 @@ pub struct BackfillArgs {
     /// Load repositories from this PDS or relay
     #[arg(long, value_name = "URL", value_parser = http_url(), group = "from")]
     pds: Option<Url>,
-    /// Load nothing, and record that the whole network has come another way, such as a dump or Tap
+    /// Load nothing, and record that the whole network has come another way, such as files or Tap
     #[arg(long, group = "from")]
     declare_complete: bool,
     /// With --pds, only these accounts [default: all that it lists]
@@ -58,7 +58,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
     let target = Target::open(args.target).await?;
     eprintln!("writing to {}", target.in_words());
     if args.declare_complete {
-        backfill::declare_complete(&*target.sink).await?;
+        backfill::declare_complete(&*target.sink, crate::graph::Micros::now()).await?;
         println!("the store now counts as backfilled, and its gaps so far as healed");
         return target.close().await;
     }

@@ -80,7 +80,7 @@ async fn introduce(network: Network, url: String) -> Result<()> {
     let client = Client::new(url.parse()?, None)?;
     client.wait_until_loaded(network.last_cursor()).await?;
     // The stream began at the network's first event.
-    declare_complete(&client).await?;
+    declare_complete(&client, crate::graph::Micros::now()).await?;
     client.wait_until_ready().await?;
 
     let viewer = oracle.list_blocks.0.iter().map(|pair| pair.0).find_map(|viewer| {

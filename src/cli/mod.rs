@@ -74,7 +74,7 @@ enum Command {
     Serve(Box<ServeArgs>),
     /// Load the records that are older than the stream
     Backfill(Box<backfill::BackfillArgs>),
-    /// Load CSV, an AppView's tables, Jetstream events, saved replies, a CAR or an export
+    /// Load an AppView's database, CSV, Jetstream events, saved replies, a CAR or an export
     Import(import::ImportArgs),
     /// Write out everything, mutes included, as a backup
     Export(export::ExportArgs),

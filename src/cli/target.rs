@@ -151,7 +151,7 @@ impl Target {
     pub fn discount(&self, tally: &mut Tally) {
         if let dropped @ 1.. = self.sink.dropped() {
             eprintln!(
-                "note: {dropped} row(s) were not loaded, because the store holds something later"
+                "note: {dropped} row(s) were not loaded, because the store holds something later, or lacks the record that they duplicate"
             );
             tally.loaded = tally.loaded.saturating_sub(dropped);
         }

@@ -80,6 +80,7 @@ stored! {
     enum Event {
         Record { key: RecordKey, record: Record },
         Copied { key: RecordKey, record: Record },
+        Spare { key: RecordKey, of: RecordKey },
         Account { did: Did, account: Account },
         Resync { did: Did, resync: Resync },
         Resynced { did: Did, resync: Resync },

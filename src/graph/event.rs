@@ -20,6 +20,11 @@ pub enum Event {
         key: RecordKey,
         record: Record,
     },
+    /// A second record that says what another of its author's does, as an AppView keeps them.
+    Spare {
+        key: RecordKey,
+        of: RecordKey,
+    },
     /// A status, a deletion or a raised floor, to merge into what is known.
     Account {
         did: Did,
@@ -83,9 +88,10 @@ impl Event {
     /// The account whose rows it changes. Labels and notes have none.
     pub fn author(&self) -> Option<&Did> {
         match self {
-            Self::Record { key, .. } | Self::Copied { key, .. } | Self::Sweep { key } => {
-                Some(&key.author)
-            }
+            Self::Record { key, .. }
+            | Self::Copied { key, .. }
+            | Self::Spare { key, .. }
+            | Self::Sweep { key } => Some(&key.author),
             Self::Account { did, .. }
             | Self::Swept { did, .. }
             | Self::Hold { did, .. }
@@ -117,6 +123,14 @@ impl Event {
                     && record.body.as_ref().is_none_or(|body| body.belongs_in(key.collection));
                 fits.then_some(())
                     .ok_or_else(|| "the record does not belong in its collection".into())
+            }
+            Self::Spare { key, of } => {
+                key.rkey.parse::<Rkey>().map_err(|error| error.to_string())?;
+                let fits = key.collection.is_public()
+                    && (&key.author, key.collection) == (&of.author, of.collection);
+                fits.then_some(()).ok_or_else(|| {
+                    "a duplicate has the author and the collection of its original".into()
+                })
             }
             Self::Note { name, note } | Self::InitialNote { name, note } => {
                 if note.is_internal() || Note::INTERNAL.contains(&&**name) {

@@ -12,9 +12,12 @@ pub enum Cause {
     BeforeDeletion,
     /// We hold a later status, which is another.
     OlderStatus,
+    /// It is a duplicate of a record that we do not hold, so its author is fetched.
+    NoOriginal,
 }
 
-const NAMES: [&str; 4] = ["olderRevision", "beforeResync", "beforeDeletion", "olderStatus"];
+const NAMES: [&str; 5] =
+    ["olderRevision", "beforeResync", "beforeDeletion", "olderStatus", "noOriginal"];
 
 #[derive(Default)]
 pub struct Drops([AtomicU64; NAMES.len()]);

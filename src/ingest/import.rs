@@ -109,6 +109,7 @@ impl Rows {
             Ok(Some(claim @ (Event::Note { .. } | Event::InitialNote { .. }))) => {
                 return self.tally.claims.push(claim);
             }
+            Ok(Some(spare @ Event::Spare { .. })) => return self.tally.spares.push(spare),
             Ok(Some(event)) => event,
             Ok(None) => return self.tally.irrelevant += 1,
             Err(error) => return self.tally.refuse(format!("line {line}: {error:#}")),

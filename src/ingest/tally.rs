@@ -18,6 +18,8 @@ pub struct Tally {
     pub keyless: u64,
     /// An export's cursors and coverage, which are stored only if nothing else failed.
     pub claims: Vec<crate::graph::Event>,
+    /// An AppView's duplicates, which are stored after every file that may hold their originals.
+    pub spares: Vec<crate::graph::Event>,
     /// Accounts that were inactive, or that their host would not serve.
     pub inactive: u64,
     /// For the first few of the latter, the account and the host's reason.

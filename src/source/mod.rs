@@ -2,6 +2,8 @@
 
 pub mod accounts;
 pub mod address;
+#[cfg(feature = "server")]
+pub mod appview;
 pub mod archive;
 pub mod bsync;
 mod chains;

@@ -17,6 +17,7 @@ import { jetstreamCrash } from "./scenarios/jetstream-crash.mts";
 import { laggedDeletion } from "./scenarios/lagged-deletion.mts";
 import { migration } from "./scenarios/migration.mts";
 import { onDemand } from "./scenarios/on-demand.mts";
+import { appViewImport } from "./scenarios/appview-import.mts";
 import { readme } from "./scenarios/readme.mts";
 import { returning } from "./scenarios/returning.mts";
 import { tapResend } from "./scenarios/tap-resend.mts";
@@ -25,6 +26,7 @@ import { type Scenario, Trial } from "./trial.mts";
 
 const SCENARIOS = [
   appView,
+  appViewImport,
   dataPlaneSpeed,
   readme,
   onDemand,

@@ -173,7 +173,7 @@ async fn what_is_not_applied_is_counted_by_cause() {
     scene
         .play(events.into_iter().chain([account("a", "throttled"), block("a", "b", "bad key", 1)]))
         .await;
-    let expected = json!({"olderRevision": 1, "olderStatus": 1, "unknownStatus": 1, "malformed": 1, "beforeResync": 0, "beforeDeletion": 0});
+    let expected = json!({"olderRevision": 1, "olderStatus": 1, "noOriginal": 0, "unknownStatus": 1, "malformed": 1, "beforeResync": 0, "beforeDeletion": 0});
     scene.until(|status| status["dropped"] == expected).await;
 }
 

@@ -156,3 +156,39 @@ async fn a_repository_of_version_2_loads() {
     assert!(succeeded, "{output}");
     assert_eq!(site.serve(&[]).await.flags(A, B).await, "blocking");
 }
+
+#[tokio::test]
+async fn an_appviews_spare_outlives_its_original_in_any_order_of_tables() {
+    let [blocks, spares, stream] = ["actor_block.csv", "duplicate_record.csv", "stream.jsonl"]
+        .map(|name| case(&format!("appview-spare-block/{name}")));
+    let spares =
+        spares + &format!("at://{A}/app.bsky.feed.like/2,bafy,at://{A}/app.bsky.feed.like/1,\n");
+    let orders = [
+        vec![blocks.clone() + &spares],
+        vec![spares.clone() + &blocks],
+        vec![blocks, spares.clone()],
+    ];
+    for (files, bulk) in orders.iter().flat_map(|files| [(files, "always"), (files, "never")]) {
+        let site = Site::embedded().await;
+        for file in files.iter().chain([&stream]) {
+            let (succeeded, output) = site.import(file, &["--bulk", bulk]).await;
+            assert!(succeeded, "{output}");
+        }
+        let left = blocks_of_a(&site.serve(&[]).await).await;
+        assert_eq!(left[0]["uri"], format!("at://{A}/app.bsky.graph.block/3n5su6clnhh22"));
+    }
+    let (_, output) = Site::embedded().await.import(&spares, &[]).await;
+    assert!(output.contains("lacks the record that they duplicate"), "{output}");
+}
+
+#[tokio::test]
+async fn an_appviews_inactive_owner_voids_a_list() {
+    let [actors, rest @ ..] = ["actor", "list", "list_block", "list_item"]
+        .map(|name| case(&format!("appview-suspended-owner/{name}.csv")));
+    for (standing, flags) in [(",,suspended", ""), (",BSKY-1,", ""), (",,", "blockingByList")] {
+        let (succeeded, output, instance, _site) =
+            imported(&(actors.replace(",,suspended", standing) + &rest.concat()), &[]).await;
+        assert!(succeeded, "{output}");
+        assert_eq!(instance.flags(A, B).await, flags, "{standing}");
+    }
+}

@@ -68,9 +68,10 @@ impl Bookmark {
     }
 }
 
-/// Records that the whole network has come some other way, such as a dump or Tap.
-pub async fn declare_complete(sink: &dyn Sink) -> Result<()> {
-    let state = Backfill { archive: true, whole_as_of: Some(Micros::now()), ..Backfill::default() };
+/// Records that the whole network has come some other way, such as an AppView or Tap.
+/// A stream that has never run starts from before `as_of`.
+pub async fn declare_complete(sink: &dyn Sink, as_of: Micros) -> Result<()> {
+    let state = Backfill { archive: true, whole_as_of: Some(as_of), ..Backfill::default() };
     sink.commit(vec![Event::Note { name: "backfill:declared".into(), note: Note::Backfill(state) }])
         .await
 }

@@ -23,8 +23,13 @@ fn distinct<'a, T: std::hash::Hash + Eq + Clone + 'a>(all: impl Iterator<Item = 
     all.collect::<IndexSet<_, RandomState>>().into_iter().cloned().collect()
 }
 
-fn key_of(event: &Event) -> Option<RecordKey> {
-    match event {
+fn keys_of(event: &Event) -> impl Iterator<Item = RecordKey> {
+    let mut original = None;
+    let own = match event {
+        Event::Spare { key, of } => {
+            original = Some(of.clone());
+            Some(key.clone())
+        }
         Event::Record { key, .. } | Event::Copied { key, .. } | Event::Sweep { key } => {
             Some(key.clone())
         }
@@ -32,7 +37,8 @@ fn key_of(event: &Event) -> Option<RecordKey> {
             Some(RecordKey::of_direct_mute(actor.clone(), subject.clone()))
         }
         _ => None,
-    }
+    };
+    own.into_iter().chain(original)
 }
 
 /// The account that an event is about as a whole.
@@ -49,7 +55,9 @@ fn repository_of(event: &Event) -> Option<&Did> {
 
 fn account_of(event: &Event) -> Option<&Did> {
     match event {
-        Event::Record { key, .. } | Event::Copied { key, .. } => Some(&key.author),
+        Event::Record { key, .. } | Event::Copied { key, .. } | Event::Spare { key, .. } => {
+            Some(&key.author)
+        }
         _ => repository_of(event),
     }
 }
@@ -62,7 +70,7 @@ pub async fn load(
 ) -> Result<(Workspace, usize)> {
     let events = || arrivals.iter().map(|arrival| arrival.event);
     let (dids, keys): (_, Vec<_>) =
-        (distinct(events().filter_map(account_of)), events().filter_map(key_of).collect());
+        (distinct(events().filter_map(account_of)), events().flat_map(keys_of).collect());
     let (accounts, records) = tokio::try_join!(store.accounts(&dids), store.records(&keys))?;
     let mut work = Workspace {
         accounts: dids.into_iter().zip(accounts.into_iter().map(Edit::of)).collect(),
@@ -144,7 +152,7 @@ pub fn blank(arrivals: &[Arrival<'_>]) -> Workspace {
     work.records.reserve(arrivals.len());
     for event in events() {
         account_of(event).inspect(|&did| _ = work.accounts.entry(did.clone()).or_default());
-        work.records.extend(key_of(event).map(|key| (key, Edit::default())));
+        work.records.extend(keys_of(event).map(|key| (key, Edit::default())));
     }
     work.note_wholes(events().filter_map(|event| match event {
         Event::ClearMutes { actor } => Some(actor),
@@ -227,7 +235,7 @@ async fn read_whole(
 /// Tells whether another writer's change may alter what these events resolve to.
 pub fn bears_on<'a>(arrivals: &[Arrival<'a>]) -> impl Fn(&Change) -> bool + 'a {
     let events = || arrivals.iter().map(|arrival| arrival.event);
-    let keys: HashSet<_> = events().filter_map(key_of).collect();
+    let keys: HashSet<_> = events().flat_map(keys_of).collect();
     let accounts: HashSet<_> = events().filter_map(account_of).collect();
     // Accounts, notes and subjects of which everything may be read.
     let wholes = events().filter_map(|event| match event {

@@ -77,6 +77,7 @@ fn play(mut work: Workspace, arrivals: &[Arrival<'_>]) -> Resolved {
             Event::Hold { did, step } => work.take_step(did, *step),
             Event::Record { key, record } => work.offer_record(key, record, is_live),
             Event::Copied { key, record } => work.offer_copy(key, record),
+            Event::Spare { key, of } => work.offer_spare(key, of),
             Event::Mute { actor, subject, scope } => work.set_mute(actor, subject, *scope),
             Event::ClearMutes { actor } => work.clear_mutes(actor),
             Event::Label(label) => work.offer_label(label),

@@ -25,6 +25,19 @@ impl Workspace {
         );
     }
 
+    pub fn offer_spare(&mut self, key: &RecordKey, of: &RecordKey) {
+        match self.records[of].new.clone().filter(|original| original.body.is_some()) {
+            Some(original) => {
+                self.offer_record(key, &Record { rev: Rev::default(), ..original }, false)
+            }
+            None if self.records[key].new.is_some() => {}
+            None => {
+                self.dropped.push(Cause::NoOriginal);
+                self.ask_for_refetch(&key.author, Micros::now());
+            }
+        }
+    }
+
     pub fn offer_record(&mut self, key: &RecordKey, record: &Record, is_live: bool) {
         if is_live && record.body.is_none() && self.keyless.contains(&key.author) {
             self.ask_for_refetch(&key.author, record.seen);

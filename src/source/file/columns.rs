@@ -3,9 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use csv::ByteRecord;
 
-use crate::graph::{
-    About, Body, Collection, Did, Event, ListUri, Micros, MuteScope, Record, RecordKey, Rev,
-    Subject, is_mistyped_plc, split_record_uri,
+use crate::{
+    graph::{
+        About, Body, Collection, Did, Event, ListUri, Micros, MuteScope, Record, RecordKey, Rev,
+        Subject, is_mistyped_plc, split_record_uri,
+    },
+    source::appview,
 };
 
 /// What databases, spreadsheets and scripts write where there is no value.
@@ -38,6 +41,10 @@ pub struct Columns {
     rev: Option<usize>,
     about: [Option<usize>; 3],
     scope: [Option<usize>; 2],
+    /// Of an AppView's `duplicate_record`.
+    original: Option<usize>,
+    /// Of its `actor`: the DID, its host's word and the AppView's own.
+    standing: [Option<usize>; 3],
 }
 
 /// Whether no live delete will ever name this event's record.
@@ -116,7 +123,19 @@ impl Columns {
             rev: find(&["rev"]),
             about: ["name", "description", "purpose"].map(|name| find(&[name])),
             scope: ["onlyreposts", "onlyquoteposts"].map(|name| find(&[name])),
+            original: find(&["duplicateof"]),
+            standing: ["did", "upstreamstatus", "takedownref"].map(|name| find(&[name])),
         };
+        let is_of_an_appview = columns.kind.is_none()
+            && (columns
+                .uri
+                .and(columns.original)
+                .or(columns.standing[0].and(columns.standing[1].or(columns.standing[2]))))
+            .is_some();
+        if is_of_an_appview {
+            return Some(Ok(columns));
+        }
+        let columns = Self { original: None, standing: [None; 3], ..columns };
         let has_author =
             columns.kind.and(columns.actor).or(columns.uri).or(columns.muter).is_some();
         (has_author && columns.subject.or(columns.list).or(columns.about[2]).is_some()).then(|| {
@@ -137,6 +156,20 @@ impl Columns {
     /// `None` for a record of some other collection.
     fn read(&self, row: &ByteRecord) -> Result<Option<Event>> {
         self.refuse_swallowed_rows(row)?;
+        if self.original.is_some() {
+            let [uri, original] =
+                [self.uri, self.original].map(|at| value(row, at).unwrap_or_default());
+            return appview::spare(uri, original);
+        }
+        if let [Some(_), ..] = self.standing {
+            let [did, status, takedown] = self.standing.map(|at| value(row, at));
+            return appview::standing(
+                did.unwrap_or_default(),
+                status,
+                takedown.is_some(),
+                Micros::now(),
+            );
+        }
         let (kind, rkey) = (value(row, self.kind).map(plain), value(row, self.rkey));
         let uri = rkey
             .filter(|rkey| rkey.starts_with("at://"))

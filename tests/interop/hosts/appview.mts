@@ -20,7 +20,7 @@ import type { Pds, Plc } from "./pds.mts";
 import type { Postgres } from "./postgres.mts";
 
 const BSYNC_KEY = "bsync-api-key";
-const TABLES = ["actor_block", "list", "list_item", "list_block", "mute", "list_mute"];
+const TABLES = ["actor_block", "list", "list_item", "list_block", "mute", "list_mute", "duplicate_record", "actor"];
 
 // It leaves known followers out if they take over 100 ms, so a busy machine would change its views.
 const timeout = AbortSignal.timeout.bind(AbortSignal);
@@ -129,7 +129,7 @@ export class AppView {
     await this.#bsky.bsyncSub.processAll(await this.#bsync.getStreamHeads());
   }
 
-  /** Dumps its tables as docs/appview.md says to, and gives the files. */
+  /** Copies its tables to files, and gives those. */
   copyTables(dir: string) {
     return Promise.all(
       TABLES.map(async (table) => {

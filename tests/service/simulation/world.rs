@@ -253,7 +253,11 @@ impl World {
         if let Some(ingest) =
             self.with_node(0, |node| node.ingest.clone()).filter(|_| !self.is_on_demand)
         {
-            let _ = declare_complete(&LocalSink::of(ingest)).await;
+            let _ = declare_complete(
+                &LocalSink::of(ingest),
+                blocksieve::unstable::graph::Micros::now(),
+            )
+            .await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! `blocksieve import`.
+//! The files of an import.
 
 use std::{
     io::Cursor,
@@ -6,22 +6,16 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::ProgressBar;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::InspectReader;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{
-    table::inert,
-    target::{BulkArgs, Target, TargetArgs, print_causes, progress_bar},
-};
 use crate::{
+    cli::{table::inert, target::print_causes},
     graph::Did,
-    ingest::{
-        self, Tally,
-        bulk::{Plan, Share, log_progress},
-    },
+    ingest::{self, Tally},
     source::Sink,
 };
 
@@ -30,31 +24,13 @@ const SAMPLE_BYTES: u64 = 64 << 10;
 /// A pipe has no size, so this much is read ahead to see whether it is a long one.
 const PIPE_SAMPLE_BYTES: u64 = 80 << 20;
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  blocksieve import blocks.csv repo.car
-  zstd -dc capture.jsonl.zst | blocksieve import --server http://127.0.0.1:2490 -")]
-pub struct ImportArgs {
-    /// Files to load; - is standard input. They may be CSV with the columns kind,actor,subject; an AppView's
-    /// table as CSV; Jetstream events; replies of listRecords, getMutes, getList or getListMutes; a CAR; or an export
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// The account whose getMutes or getListMutes replies are among the files
-    #[arg(long, value_name = "DID")]
-    mutes_of: Option<Did>,
-    #[command(flatten)]
-    target: TargetArgs,
-    #[command(flatten)]
-    bulk: BulkArgs,
-}
-
 /// A file that has been looked into.
-struct Input {
+pub struct Input {
     path: PathBuf,
     /// What was read of a pipe, and the rest of it. A file is opened again when its turn comes.
     pipe: Option<Box<dyn AsyncRead + Unpin + Send>>,
-    bytes: u64,
-    rows: u64,
+    pub bytes: u64,
+    pub rows: u64,
 }
 
 impl Input {
@@ -91,74 +67,25 @@ impl Input {
     }
 }
 
-pub async fn import(args: ImportArgs) -> Result<()> {
-    let target = Target::open(args.target).await?;
+/// Also gives a name that is the same for the same files. A pipe is read ahead only if that `may_matter`.
+pub async fn look_into(paths: Vec<PathBuf>, may_matter: bool) -> (Vec<Input>, String) {
     let (mut inputs, mut fingerprint) = (Vec::new(), Xxh3Default::new());
-    let may_be_bulk = !args.bulk.is_off() && target.bulk_events() < u64::MAX;
-    for path in args.files {
-        inputs.push(match may_be_bulk || path.is_file() {
+    for path in paths {
+        inputs.push(match may_matter || path.is_file() {
             true => Input::sample(path, &mut fingerprint).await,
             false => Input { path, pipe: None, bytes: 0, rows: 0 },
         });
     }
-    let plan = Plan {
-        source: format!(
-            "{} file(s) with the fingerprint {:08x}",
-            inputs.len(),
-            fingerprint.digest() as u32
-        ),
-        records: inputs.iter().map(|input| input.rows).sum(),
-        share: Share::ALL,
-        data_dir: target.data_dir(),
-    };
-
-    let (bar, mut total, mut failed_files) = (progress_bar()?, Tally::default(), 0);
-    bar.set_length(inputs.iter().map(|input| input.bytes).sum());
-    let work = async {
-        if let Some(plan) = args.bulk.adjust(plan, target.bulk_events())
-            && let Some(loader) = target.filling(&plan).await?
-        {
-            let reading = async {
-                let digest;
-                (failed_files, digest) =
-                    read_all(inputs, loader.sink(), &args.mutes_of, &bar, &mut total).await?;
-                Ok(Some(digest))
-            };
-            let gate = target.gate_options(&plan);
-            return target.save_gate(loader.run(reading, gate.as_ref(), &bar).await?).await;
-        }
-        failed_files = read_all(inputs, &*target.sink, &args.mutes_of, &bar, &mut total).await?.0;
-        Ok(())
-    };
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        never = log_progress(&bar) => never,
-    };
-    bar.finish_and_clear();
-    outcome?;
-    target.discount(&mut total);
-    target.close().await?;
-    if total.keyless > 0 {
-        eprintln!(
-            "note: {} record(s) had no rkey. An unblock on the stream cannot name them, so it will have their author fetched whole",
-            total.keyless
-        );
-    }
-    println!(
-        "{} loaded, {} refused, {} not about blocks or mutes",
-        total.loaded, total.refused, total.irrelevant
+    let name = format!(
+        "{} file(s) with the fingerprint {:08x}",
+        inputs.len(),
+        fingerprint.digest() as u32
     );
-    ensure!(failed_files == 0, "{failed_files} file(s) could not be read to the end");
-    ensure!(
-        total.refused == 0,
-        "{} row(s) were refused; the others are loaded, and importing again is harmless",
-        total.refused
-    );
-    Ok(())
+    (inputs, name)
 }
 
 /// Returns how many files could not be read to the end, and a hash of all that was read.
-async fn read_all(
+pub async fn read_all(
     inputs: Vec<Input>,
     sink: &dyn Sink,
     mutes_of: &Option<Did>,
@@ -192,7 +119,10 @@ async fn read_all(
         total.irrelevant += tally.irrelevant;
         total.keyless += tally.keyless;
         total.claims.append(&mut tally.claims);
+        total.spares.append(&mut tally.spares);
     }
+    total.loaded += total.spares.len() as u64;
+    sink.commit_all(std::mem::take(&mut total.spares)).await?;
     if failed_files == 0 && total.refused == 0 {
         total.loaded += total.claims.len() as u64;
         sink.commit_all(std::mem::take(&mut total.claims)).await?;
