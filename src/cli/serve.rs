@@ -28,7 +28,11 @@ use crate::{
         http::{Access, Limits, SPARE_CONNECTIONS, Tokens},
         listener::{Address, Listener, bind},
     },
-    source::{xrpc, xrpc::Redirects},
+    source::{
+        appview::{Database, Follows},
+        xrpc,
+        xrpc::Redirects,
+    },
 };
 
 /// For the log, snapshots, sources and a CQL server's connections.
@@ -102,6 +106,12 @@ struct DataPlaneArgs {
     /// The networks that may call it, such as 10.0.0.0/8; needed beyond loopback
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     dataplane_allow: Vec<IpNet>,
+    /// Read follows from the AppView's postgres://…, and spare it GetRelationships. Best given as BLOCKSIEVE_APPVIEW_DB
+    #[arg(long, value_name = "URL")]
+    appview_db: Option<String>,
+    /// The schema of its tables [default: the role's search path]
+    #[arg(long, value_name = "NAME")]
+    appview_schema: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -137,7 +147,7 @@ impl ServeArgs {
                 .resolver
                 .map(|url| xrpc::Remote::new(url, None, Redirects::Nowhere))
                 .transpose()?,
-            dataplane: dataplane.bind(max_connections)?,
+            dataplane: dataplane.bind(max_connections).await?,
             node,
         };
         let listener = Listener::bind(&listen)?;
@@ -149,8 +159,15 @@ impl ServeArgs {
 }
 
 impl DataPlaneArgs {
-    fn bind(self, max_connections: usize) -> Result<Option<(TcpListener, dataplane::Options)>> {
+    async fn bind(
+        self,
+        max_connections: usize,
+    ) -> Result<Option<(TcpListener, dataplane::Options)>> {
         let Some((address, upstream)) = self.dataplane_listen.zip(self.dataplane_upstream) else {
+            ensure!(
+                self.appview_db.is_none(),
+                "--appview-db is for the data plane; give --dataplane-listen too"
+            );
             return Ok(None);
         };
         ensure!(
@@ -161,7 +178,15 @@ impl DataPlaneArgs {
             upstream.as_str() == format!("http://{}/", xrpc::host_of(&upstream)),
             "--dataplane-upstream: expected http://HOST:PORT, with no TLS, path or credentials"
         );
+        let database = self
+            .appview_db
+            .map(|url| Database::new(&url, self.appview_schema))
+            .transpose()
+            .context("--appview-db")?;
         let options = dataplane::Options {
+            follows: futures_util::future::OptionFuture::from(database.map(Follows::open))
+                .await
+                .transpose()?,
             upstream: xrpc::host_of(&upstream).parse()?,
             version: self.dataplane_upstream_http,
             mode: self.dataplane_mode,

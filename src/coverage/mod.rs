@@ -32,6 +32,8 @@ use crate::{
 
 /// Lag also changes when the notes do not.
 const VERDICT_LIFE: Duration = Duration::from_millis(100);
+/// A source that is further behind than this is not fresh, though it may be current.
+const FRESH_LAG: Duration = Duration::from_secs(5);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_millis(20);
 const CONFIRMATION_LOOKS: u32 = 25;
 
@@ -56,6 +58,8 @@ pub struct Verdict {
     pub caveats: Caveats,
     /// Whether a source of all mutes is current. Those that the API was given may be only some.
     pub has_all_mutes: bool,
+    /// The flags whose sources are connected and at most [`FRESH_LAG`] behind.
+    pub fresh: Flags,
     /// While the store lacks the whole network and accounts are fetched on demand, those that were
     /// fetched since these gaps are known.
     pub by_account: Option<crate::graph::Gaps>,
@@ -231,6 +235,7 @@ impl Coverage {
                 .filter_map(|(caveat, holds)| holds.then_some(caveat))
                 .collect(),
             has_all_mutes,
+            fresh: fresh_flags(&notes, &states),
             by_account: is_by_account.then(|| gaps_so_far(&notes)),
             are_labels_behind: labelers.any(|labeler| !self.is_current(&self.state_of(labeler))),
             notes_version,
@@ -283,5 +288,24 @@ impl Coverage {
         };
         let reported = self.writers_states().into_iter().find(|read| read.name == source.note_name);
         reported.unwrap_or_else(|| SourceState { last_error: Some(cause.into()), ..source.state() })
+    }
+}
+
+fn fresh_flags(notes: &Notes, states: &[SourceState]) -> Flags {
+    let is_fresh = |state: &SourceState| {
+        state.connected
+            && state.lag_millis.is_some_and(|lag| Duration::from_millis(lag) <= FRESH_LAG)
+    };
+    let mut streams = states.iter().filter(|state| Note::is_of_stream(&state.name)).peekable();
+    let has_no_stream = streams.peek().is_none() && cursors::streams(notes).next().is_none();
+    // The writer's state of a source stands beside our own.
+    let has_fresh_mutes = states
+        .iter()
+        .filter(|source| source.has_mutes)
+        .all(|source| states.iter().any(|state| state.name == source.name && is_fresh(state)));
+    match (has_no_stream || streams.any(is_fresh), has_fresh_mutes) {
+        (false, _) => Flags::NONE,
+        (true, false) => Flags::BLOCKS,
+        (true, true) => Flags::ALL,
     }
 }

@@ -92,6 +92,14 @@ impl Sieve {
         Ok(reading)
     }
 
+    /// Those of the flags whose sources are connected and only seconds behind. `None` if the stream is not.
+    #[doc(hidden)]
+    pub fn fresh(&self, flags: Flags) -> Option<Flags> {
+        Some(self.coverage.verdict().fresh)
+            .filter(|fresh| !fresh.is_empty())
+            .map(|fresh| fresh & flags)
+    }
+
     /// For a reader that would overrule another answer with ours. It takes no caveat, whatever the
     /// settings, and is told of mutes only while we have them all.
     #[doc(hidden)]

@@ -8,7 +8,7 @@ import { FLAGS, type Flag } from "./truth.mts";
 
 const BINARY = process.env.BLOCKSIEVE!;
 
-type Source = { connected: boolean; events: number; gaps: number; gapDetails: { cause: string }[] };
+type Source = { connected: boolean; lagSeconds?: number; events: number; gaps: number; gapDetails: { cause: string }[] };
 type Status = {
   ready: boolean;
   coverage: { backfilled: boolean; establishedBy?: string; mutes: boolean; unreachableServers?: string[] };
@@ -46,6 +46,14 @@ export class Blocksieve {
     await this.#server!.until("is connected", async () => {
       const { ready, sources } = await this.status();
       return ready && (!stream || sources[0]?.connected === true);
+    });
+  }
+
+  /** Waits until it would overrule a data plane, about mutes too. */
+  isFresh() {
+    return this.#server!.until("is fresh", async () => {
+      const { caveats, sources } = await this.status();
+      return caveats.length === 0 && sources.every(({ lagSeconds }) => (lagSeconds ?? Infinity) < 2);
     });
   }
 

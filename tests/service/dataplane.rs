@@ -171,3 +171,22 @@ async fn large_calls_share_one_budget_of_memory() {
     );
     assert_eq!(call(&instance, "GetBlockExistence", false).await.unwrap().0, BLOCK);
 }
+
+#[tokio::test]
+async fn upstream_answers_as_soon_as_our_stream_is_cut() {
+    let (site, (url, _, _upstream)) = (site_with_a_block(true).await, upstream().await);
+    let stream = Replay::new(V1).await;
+    let instance =
+        site.serve(&[&flags(&url, &["--quiet-stream"])[..], &stream.flags()].concat()).await;
+    let answers = async |expected| {
+        eventually(async || {
+            (call(&instance, "GetBlockExistence", true).await.unwrap().0 == expected).then_some(())
+        })
+        .await
+    };
+    answers(BLOCK).await;
+    stream.drop_connections();
+    drop(stream);
+    answers(NO_BLOCK).await;
+    assert_eq!(instance.status().await["caveats"], json!(["noMutes"]));
+}

@@ -70,6 +70,10 @@ pub struct Relationship {
     pub blocked_by_list: Option<String>,
     #[prost(string, optional, tag = 6)]
     pub blocking_by_list: Option<String>,
+    #[prost(string, optional, tag = 7)]
+    pub following: Option<String>,
+    #[prost(string, optional, tag = 8)]
+    pub followed_by: Option<String>,
     #[prost(bool, optional, tag = 9)]
     pub muted_only_reposts: Option<bool>,
     #[prost(bool, optional, tag = 10)]

@@ -30,7 +30,9 @@ use strum::{EnumCount, IntoEnumIterator};
 use upstream::Upstream;
 pub use upstream::Version;
 
-use crate::{graph::Flags, lookup::Pair, server::budget::Share, sieve::Sieve};
+use crate::{
+    graph::Flags, lookup::Pair, server::budget::Share, sieve::Sieve, source::appview::Follows,
+};
 
 const MAX_PAIRS: usize = 100_000;
 
@@ -40,7 +42,7 @@ pub enum Mode {
     Shadow,
     /// Ours, or upstream's when we cannot know
     Serve,
-    /// Ours or none, because upstream no longer holds blocks
+    /// Ours or none, where upstream's are not to be trusted
     Sole,
 }
 
@@ -51,6 +53,8 @@ pub struct Options {
     /// With none, loopback.
     pub allowed: Vec<IpNet>,
     pub max_connections: usize,
+    /// With these, relationships need nothing of upstream while we have all mutes.
+    pub follows: Option<Follows>,
 }
 
 #[derive(Clone, Copy, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
@@ -68,6 +72,8 @@ enum Outcome {
     OnlyTheirsByList,
     OnlyTheirs,
     RefusedConnections,
+    /// The database did not give the follows, so upstream did.
+    FollowsFailed,
 }
 
 #[derive(Default)]
@@ -148,6 +154,11 @@ impl DataPlane {
         let pairs = pairs
             .filter(|pairs| pairs.len() <= MAX_PAIRS)
             .ok_or("the call is not plain protobuf, or too many pairs are in it or in flight")?;
+        // Where upstream may answer, a better answer than a stale one of ours is at hand.
+        let asked = match self.options.mode {
+            Mode::Sole => asked,
+            _ => self.sieve.fresh(asked).ok_or("the stream is disconnected or behind")?,
+        };
         let reading =
             self.sieve.enter_to_overrule(asked).await.map_err(|error| error.to_string())?;
         let answer = reading.check(pairs).await.map_err(|error| error.to_string())?;
@@ -224,7 +235,28 @@ impl DataPlane {
                 })
                 .await;
         }
-        let (ours, mut reply) = match tokio::join!(ours, theirs) {
+        let both = match self.options.follows.as_ref().zip(request.as_ref()) {
+            None => tokio::join!(ours, theirs),
+            Some((follows, request)) => {
+                let ours = ours.await;
+                if let Some(ours) = ours.as_ref().ok().filter(|ours| ours.asked == Flags::ALL) {
+                    match follows.between(&request.actor, &request.targets).await {
+                        Ok(follows) => {
+                            return self.counted(
+                                Outcome::Answered,
+                                Reply::of(&ours.relationships(follows), share),
+                            );
+                        }
+                        Err(error) => {
+                            tracing::debug!("could not read follows: {error:#}");
+                            self.outcomes.count(Outcome::FollowsFailed);
+                        }
+                    }
+                }
+                (ours, theirs.await)
+            }
+        };
+        let (ours, mut reply) = match both {
             (Err(cause), theirs) => return self.fall_back(&cause, async { theirs }).await,
             (_, Err(error)) => {
                 return self.unavailable(&format!(

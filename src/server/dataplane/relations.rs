@@ -1,6 +1,8 @@
 //! Our answer in the data plane's terms, and its answer in ours.
 
-use super::messages::{BlockExistenceReply, Blocks, Relationship};
+use prost::Message;
+
+use super::messages::{BlockExistenceReply, Blocks, Relationship, RelationshipsReply};
 use crate::{
     graph::Flags,
     lookup::{Answer, Pair},
@@ -53,9 +55,19 @@ impl Relations<'_> {
             blocking: uri(Flags::BLOCKING),
             blocked_by_list: uri(Flags::BLOCKED_BY_LIST),
             blocking_by_list: uri(Flags::BLOCKING_BY_LIST),
+            following: None,
+            followed_by: None,
             muted_only_reposts: holds(Flags::MUTED_REPOSTS),
             muted_only_quoteposts: holds(Flags::MUTED_QUOTEPOSTS),
         }
+    }
+
+    /// The whole reply, given each pair's follows.
+    pub fn relationships(&self, follows: Vec<[Option<String>; 2]>) -> RelationshipsReply {
+        let whole = |(at, [following, followed_by]): (usize, [_; 2])| {
+            Relationship { following, followed_by, ..self.relationship(at) }.encode_to_vec()
+        };
+        RelationshipsReply { relationships: follows.into_iter().enumerate().map(whole).collect() }
     }
 
     /// The flags that only we set for some pair, and those that only upstream does.

@@ -20,7 +20,9 @@ export class Postgres {
   private constructor(port: number, dir: string, log: string) {
     this.url = `postgresql://interop@${LOOPBACK}:${port}/postgres`;
     this.#dir = dir;
-    const settings = ["fsync=off", "jit=off", "shared_buffers=1GB"].flatMap((text) => ["-c", text]);
+    const settings = ["fsync=off", "jit=off", "shared_buffers=3GB", "max_wal_size=8GB"]
+      .concat("shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track_planning=on")
+      .flatMap((text) => ["-c", text]);
     const args = ["-D", `${dir}/data`, "-h", LOOPBACK, "-p", `${port}`, "-k", "", ...settings];
     this.#server = new Program(`${POSTGRES}/postgres`, args, log, USER);
   }
@@ -50,6 +52,16 @@ export class Postgres {
   async sql(statements: string) {
     const args = [this.url, "-XAt", "-c", statements];
     return (await promisify(execFile)(`${POSTGRES}/psql`, args, { maxBuffer: 1 << 29 })).stdout;
+  }
+
+  /** What it has run since the last call, but for this and for bsync's polls. */
+  async work() {
+    await this.sql("CREATE EXTENSION IF NOT EXISTS pg_stat_statements");
+    const sums = `SELECT sum(calls), sum(total_plan_time + total_exec_time), sum(calls) FILTER (WHERE query ~ 'actor_block')
+      FROM pg_stat_statements WHERE query !~ 'pg_stat_statements|_op"|"operation"'`;
+    const [statements, millis, onBlocks] = (await this.sql(sums)).split("|").map(Number);
+    await this.sql("SELECT pg_stat_statements_reset()");
+    return { statements, millis, onBlocks };
   }
 
   async close() {

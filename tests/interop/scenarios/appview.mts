@@ -151,6 +151,7 @@ export const appView: Scenario = {
     const address = `${LOOPBACK}:${await freePort()}`;
     const flags = ["--dataplane-listen", address, "--dataplane-upstream", view.dataPlane];
     flags.push("--dataplane-upstream-http", "1.1", ...view.bsyncFlags);
+    const withFollows = ["--appview-db", view.postgres.url, "--appview-schema", "public"];
     const fronts = [
       await view.frontEnd(`http://${address}`, "1.1"),
       await view.frontEnd(`http://${address}`, "2"),
@@ -158,12 +159,14 @@ export const appView: Scenario = {
     await trial.blocksieve.backfill("--pds", pdsUrl(view.pds));
     // One PDS is this whole network.
     await trial.blocksieve.run("backfill", "--declare-complete");
-    for (const mode of ["shadow", "serve"]) {
-      await trial.blocksieve.serve(firehose(view.pds), ...flags, "--dataplane-mode", mode);
+    for (const [mode, ...more] of [["shadow"], ["serve"], ["serve", ...withFollows]]) {
+      await trial.blocksieve.serve(firehose(view.pds), ...flags, "--dataplane-mode", mode, ...more);
+      await trial.blocksieve.isFresh();
       await until("/v1/feed hides what getFeed drops", () => hidesWhatIsDropped(trial.blocksieve));
       view.blockCalls = 0;
+      await view.postgres.work();
       const views = [await shown(fronts[0]), await shown(fronts[1])];
-      const { agreed, answered, onlyOurs, onlyTheirs, unavailable } = (
+      const { agreed, answered, onlyOurs, onlyTheirs, unavailable, followsFailed } = (
         await trial.blocksieve.status()
       ).dataplane;
       assert.deepEqual([onlyOurs, onlyTheirs, unavailable], [0, 0, 0]);
@@ -172,6 +175,9 @@ export const appView: Scenario = {
         mode === "shadow" ? agreed > 0 : answered > 0 && view.blockCalls === 0,
         `${mode}: wrong calls`,
       );
+      // On an overloaded machine a few reads of follows time out, and go upstream.
+      const { onBlocks } = await view.postgres.work();
+      assert(more.length ? onBlocks <= followsFailed && followsFailed < answered / 10 : onBlocks > 0, `${onBlocks} queries of blocks`);
       await trial.blocksieve.stop();
     }
 
