@@ -15,6 +15,8 @@ mod checked_file;
 #[cfg(feature = "server")]
 mod cli;
 mod coverage;
+#[cfg(feature = "server")]
+mod dump;
 mod error;
 mod format;
 mod gate;

@@ -18,7 +18,7 @@ use crate::{
     workload::{self, network, number, serve, simulate, wait},
 };
 
-fn disk_bytes(path: &Path) -> f64 {
+pub fn disk_bytes(path: &Path) -> f64 {
     let du = Command::new("du").arg("-sb").arg(path).output().unwrap().stdout;
     String::from_utf8(du).unwrap().split('\t').next().unwrap().parse().unwrap_or(0.0)
 }

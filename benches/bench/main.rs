@@ -5,6 +5,7 @@ mod archive;
 mod baselines;
 mod client;
 mod cql;
+mod dump;
 mod filters;
 mod floor;
 mod gate;
@@ -40,6 +41,7 @@ fn main() {
         ["gate", ..] => runtime.block_on(gate::run()),
         ["ingest", ..] => runtime.block_on(ingest::run()),
         ["load", ..] => runtime.block_on(load::beside_postgres()),
+        ["dump", ..] => runtime.block_on(dump::run()),
         ["network", ..] => runtime.block_on(load::whole_network()),
         ["archive", ..] => runtime.block_on(archive::run()),
         ["restart", ..] => runtime.block_on(restart::run()),

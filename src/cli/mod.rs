@@ -3,6 +3,7 @@
 mod backfill;
 mod client;
 mod demo;
+mod dump;
 mod export;
 mod history;
 mod import;
@@ -74,8 +75,10 @@ enum Command {
     Serve(Box<ServeArgs>),
     /// Load the records that are older than the stream
     Backfill(Box<backfill::BackfillArgs>),
-    /// Load an AppView's database, CSV, Jetstream events, saved replies, a CAR or an export
+    /// Load a dump, an AppView's database, CSV, Jetstream events, saved replies, a CAR or an export
     Import(import::ImportArgs),
+    /// Write the public graph as Parquet, for another instance or for analysis
+    Dump(dump::DumpArgs),
     /// Write out everything, mutes included, as a backup
     Export(export::ExportArgs),
     /// Create or upgrade a ScyllaDB keyspace
@@ -219,6 +222,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(args) => serve::serve(*args).await?,
         Command::Backfill(args) => backfill::backfill(*args).await?,
         Command::Import(args) => import::import(args).await?,
+        Command::Dump(args) => dump::dump(args).await?,
         Command::Export(args) => export::export(args).await?,
         Command::Migrate(args) => store::migrate(args).await?,
         Command::Check(args) => return query::check(args).await,

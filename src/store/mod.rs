@@ -265,6 +265,10 @@ pub trait Rows: Send + Sync {
 /// Reads of whole tables.
 #[async_trait]
 pub trait Scans: Send + Sync {
+    /// Whether records and accounts come in the order of their DIDs.
+    fn is_sorted(&self) -> bool {
+        false
+    }
     /// How many ranges a table is scanned in. They may be scanned in parallel.
     fn ranges(&self, table: Table) -> usize;
     async fn scan(&self, table: Table, range: usize, resume: ScanCursor) -> Result<Page<Row>>;

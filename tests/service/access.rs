@@ -96,6 +96,7 @@ pub const REQUESTS: &[(&str, &str)] = &[
     ("GET /v1/admin/notes", "admin"),
     (r#"POST /v1/admin/settle {"repair":"file","until":0}"#, "admin"),
     ("GET /v1/admin/export", "admin,mutes"),
+    ("GET /v1/dump", "investigate"),
 ];
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! `blocksieve import`.
 
+mod dump;
 mod files;
 
 use std::path::PathBuf;
@@ -23,11 +24,12 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  blocksieve import https://example.com/graph
   PGPASSWORD=… blocksieve import postgres://bsky@db/bsky --appview-schema bsky
   blocksieve import blocks.csv repo.car
   zstd -dc capture.jsonl.zst | blocksieve import --server http://127.0.0.1:2490 -")]
 pub struct ImportArgs {
-    /// An AppView's database as postgres://…, or files; - is standard input. They may be CSV with the columns
+    /// A dump's folder or URL, an AppView's database as postgres://…, or files; - is standard input. They may be CSV with the columns
     /// kind,actor,subject; an AppView's table as CSV; Jetstream events; replies of listRecords, getMutes, getList or
     /// getListMutes; a CAR; or an export
     #[arg(required = true, value_name = "FILE")]
@@ -107,6 +109,19 @@ impl Origin {
 
 pub async fn import(args: ImportArgs) -> Result<()> {
     let (target, bar) = (Target::open(args.target).await?, progress_bar()?);
+    if let Some(named) = args.files.iter().find(|path| crate::dump::Dump::is_named_by(path)) {
+        ensure!(
+            args.files.len() == 1,
+            "a folder or a URL is taken for a dump, which is imported by itself"
+        );
+        let outcome = tokio::select! {
+            outcome = dump::import(named, &target, &args.bulk, &bar) => outcome,
+            never = log_progress(&bar) => never,
+        };
+        bar.finish_and_clear();
+        println!("{} loaded", outcome?);
+        return target.close().await;
+    }
     let may_be_bulk = !args.bulk.is_off() && target.bulk_events() < u64::MAX;
     let (origin, source, records) =
         Origin::of((args.files, args.mutes_of, args.appview_schema), may_be_bulk, &bar).await?;

@@ -20,7 +20,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{
     Api, Call,
     access::{Grants, Scope},
-    accounts, admin, check,
+    accounts, admin, check, dump,
     error::ApiError,
     explain, feed, history, labels, listings, lists, metrics, mutes, openapi, page,
     request::Query,
@@ -65,6 +65,7 @@ impl Routes {
             routes!(history::summary),
             routes!(history::close_segment),
             routes!(history::segment),
+            routes!(dump::dump),
             routes!(page::page),
             routes!(openapi::document),
             routes!(status::status),

@@ -258,6 +258,9 @@ impl Rows for Embedded {
 
 #[async_trait]
 impl Scans for Embedded {
+    fn is_sorted(&self) -> bool {
+        true
+    }
     fn ranges(&self, table: Table) -> usize {
         keys::ranges(table)
     }

@@ -1,0 +1,111 @@
+//! What the rows of each table mean.
+
+use anyhow::{Context, Result};
+
+use super::parquet_file::{Cell, Column};
+use crate::graph::{
+    About, Account, Awaiting, Body, Collection, Did, Event, Micros, Record, RecordKey, Rev,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Table {
+    Accounts,
+    Blocks,
+    Lists,
+    ListItems,
+    ListBlocks,
+}
+
+impl Table {
+    pub const ALL: [Self; 5] =
+        [Self::Accounts, Self::Blocks, Self::Lists, Self::ListItems, Self::ListBlocks];
+
+    pub fn folder(self) -> &'static str {
+        ["accounts", "blocks", "lists", "list_items", "list_blocks"][self as usize]
+    }
+
+    pub fn columns(self) -> &'static [(&'static str, Column)] {
+        use Column::{Repeating, Text, Time};
+        match self {
+            Self::Accounts => {
+                &[("did", Text), ("status", Repeating), ("since", Time), ("awaiting", Repeating)]
+            }
+            Self::Blocks => &[("actor", Repeating), ("subject", Text), ("rkey", Text)],
+            Self::Lists => &[
+                ("actor", Repeating),
+                ("uri", Text),
+                ("rkey", Text),
+                ("purpose", Repeating),
+                ("name", Text),
+                ("description", Text),
+            ],
+            Self::ListItems => {
+                &[("actor", Repeating), ("list", Repeating), ("rkey", Text), ("subject", Text)]
+            }
+            Self::ListBlocks => &[("actor", Repeating), ("list", Repeating), ("rkey", Text)],
+        }
+    }
+
+    /// Hands over the event's row, if it has one.
+    pub fn row_of(event: &Event, mut write: impl FnMut(Self, &[Cell]) -> Result<()>) -> Result<()> {
+        use Cell::Text;
+        let (key, body) = match event {
+            Event::Account { did, account } => {
+                let awaiting = if account.awaiting == Awaiting::Return { "return" } else { "" };
+                return write(
+                    Self::Accounts,
+                    &[
+                        Text(did),
+                        Text(account.status.name()),
+                        Cell::Time(account.status_time),
+                        Text(awaiting),
+                    ],
+                );
+            }
+            Event::Record { key, record: Record { body: Some(body), .. } } => (key, body),
+            _ => return Ok(()),
+        };
+        let (actor, rkey) = (Text(&key.author), Text(&key.rkey));
+        match body {
+            Body::Block { subject } => write(Self::Blocks, &[actor, Text(subject), rkey]),
+            Body::ListItem { list, subject } => {
+                write(Self::ListItems, &[actor, Text(list), rkey, Text(subject)])
+            }
+            Body::ListBlock { list } => write(Self::ListBlocks, &[actor, Text(list), rkey]),
+            Body::List { modlist, about } => {
+                let [purpose, name, description] = match about {
+                    Some(about) => [&*about.purpose, &about.name, &about.description],
+                    None => [if *modlist { About::MODLIST } else { "" }, "", ""],
+                };
+                write(
+                    Self::Lists,
+                    &[actor, Text(&key.uri()), rkey, Text(purpose), Text(name), Text(description)],
+                )
+            }
+            Body::Mute { .. } => Ok(()),
+        }
+    }
+
+    /// `author` is the first cell, which the caller parses once for all of an account's rows.
+    pub fn event_of(self, author: Did, row: &[Cell], seen: Micros) -> Result<Event> {
+        let text = |at: usize| row[at].text();
+        let (collection, body) = match self {
+            Self::Accounts => {
+                let (status, awaiting) =
+                    (text(1).parse().context("status")?, text(3).parse().context("awaiting")?);
+                let account =
+                    Account { status, status_time: row[2].time(), awaiting, ..Account::default() };
+                return Ok(Event::Account { did: author, account });
+            }
+            Self::Blocks => (Collection::Block, Body::Block { subject: text(1).parse()? }),
+            Self::Lists => (Collection::List, Body::list(About::new(text(4), text(5), text(3)))),
+            Self::ListItems => (
+                Collection::ListItem,
+                Body::ListItem { list: text(1).parse()?, subject: text(3).parse()? },
+            ),
+            Self::ListBlocks => (Collection::ListBlock, Body::ListBlock { list: text(1).parse()? }),
+        };
+        let record = Record { rev: Rev::default(), seen, body: Some(body) };
+        Ok(Event::Record { key: RecordKey::new(author, collection, text(2).parse()?), record })
+    }
+}
