@@ -52,7 +52,8 @@ async fn import(site: &Site, named: impl AsRef<Path>) -> (bool, String) {
 }
 
 async fn holds_the_sample(site: &Site) {
-    let instance = site.serve_by_default(&[]).await.ready().await;
+    let instance = site.serve(&[]).await;
+    assert_eq!(instance.status().await["caveats"], json!(["noMutes"]));
     let flags = [
         instance.flags("a", "x").await,
         instance.flags("b", "x").await,
@@ -110,13 +111,7 @@ async fn a_dump_of_a_moving_graph_catches_up_to_its_source(site: Site) {
     assert!(succeeded, "{output}");
     assert!(!copy.exported(&[]).await.concat().contains("secret"));
     let replica = copy
-        .serve_by_default(&[
-            "--stream",
-            &scene.stream.url,
-            "--resync-grace",
-            "2s",
-            "--quiet-stream",
-        ])
+        .serve(&["--stream", &scene.stream.url, "--resync-grace", "2s", "--quiet-stream"])
         .await;
     for instance in [&scene.instance, &replica] {
         instance.reached(last).await;
@@ -134,10 +129,7 @@ async fn a_dump_of_a_moving_graph_catches_up_to_its_source(site: Site) {
             .then_some(())
     })
     .await;
-    assert_eq!(
-        replica.until(|status| status["ready"] == true).await["caveats"],
-        json!(["noMutes"])
-    );
+    replica.until(|status| status["caveats"] == json!(["noMutes"])).await;
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ async fn a_snapshot_is_loaded_and_the_log_followed_from_it(site: Site) {
         subscribe("a", &trolls, "s1", 1),
     ];
     assert!(site.import(as_lines(events), &[]).await.0);
-    for sealed_keys in [0, 3] {
+    for sealed_keys in [0, 2] {
         let instance = site.serve(&[]).await;
         let status = instance.status().await;
         assert_eq!(
@@ -83,7 +83,7 @@ async fn an_unsound_snapshot_is_set_aside() {
     };
     expect_set_aside(&site, &sound[..sound.len() - 3], "cut short").await;
     expect_set_aside(&site, &altered(sound.len() / 2), "checksum").await;
-    expect_set_aside(&site, &altered(8), "format 3").await;
+    expect_set_aside(&site, &altered(9), "format 514").await;
     expect_set_aside(&site, b"not a snapshot at all", "not the kind of file").await;
     expect_set_aside(
         &site,

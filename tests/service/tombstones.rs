@@ -68,7 +68,7 @@ async fn scans_pass_the_rows_of_swept_accounts_on_cql() {
     assert_eq!(site.exported(&[]).await, whole);
     let instance = site.serve(&[]).await;
     instance.rebuild().await;
-    assert_eq!(instance.status().await["filter"]["keys"], LIVE + 2);
+    assert_eq!(instance.status().await["filter"]["keys"], 2 * (LIVE + 2));
     for (author, count) in live {
         assert_eq!(instance.flags(author, &rows[count - 1].0).await, "blocking");
     }
