@@ -36,6 +36,8 @@ mod sim;
 mod sorter;
 mod source;
 mod store;
+#[cfg(feature = "server")]
+mod typed;
 
 pub use coverage::Caveats;
 pub use error::{Error, ErrorKind};

@@ -18,11 +18,12 @@ use super::{
 use crate::{
     coverage::Caveats,
     format::json::Spelt,
-    graph::{Event, Micros, Notes, Repair, account_of},
+    graph::{Event, ListUri, Micros, Notes, Repair},
     source::{
-        Sink, handles,
+        Sink,
         xrpc::{self, Redirects, Refusal, Remote},
     },
+    typed::{Name, Typed},
 };
 
 #[derive(clap::Args)]
@@ -33,9 +34,6 @@ pub struct ServerArgs {
     /// Its bearer token; best given as BLOCKSIEVE_TOKEN
     #[arg(long)]
     token: Option<String>,
-    /// Take handles too, by asking this PDS or AppView for their DIDs
-    #[arg(long, value_name = "URL", value_parser = http_url())]
-    resolver: Option<Url>,
     /// Accept answers with these caveats, such as behind,gap
     #[arg(long, value_name = "CAVEAT", value_delimiter = ',')]
     allow: Vec<String>,
@@ -47,22 +45,35 @@ impl ServerArgs {
         Ok(Client { allow: (!self.allow.is_empty()).then(|| self.allow.join(",")), ..client })
     }
 
-    /// The DID that an argument stands for.
-    pub async fn account(&self, text: &str) -> Result<String> {
-        match (account_of(text), &self.resolver) {
-            (Some(did), _) => Ok(did.into()),
-            (None, Some(url)) => {
-                Ok(handles::resolve(&Remote::new(url.clone(), None, Redirects::Nowhere)?, text)
-                    .await?
-                    .to_string())
+    /// The DID that an argument names, and the URI if it names a list. Only a handle needs the instance.
+    pub async fn resolve(&self, typed: &str) -> Result<(String, Option<String>)> {
+        let refuse = |cause| {
+            clap::Error::raw(
+                clap::error::ErrorKind::ValueValidation,
+                super::table::inert(cause) + "\n",
+            )
+            .exit()
+        };
+        let Typed { account, list } = typed.parse().unwrap_or_else(refuse);
+        let did = match account {
+            Name::Did(did) => did,
+            Name::Handle(handle) => {
+                let client = self.client()?;
+                text(
+                    &client
+                        .json(
+                            client.request(Method::GET, "/v1/resolve").query(&[("handle", handle)]),
+                        )
+                        .await?["did"],
+                )
+                .parse()?
             }
-            (None, None) => {
-                let message = format!(
-                    "{text:.100?} is not a DID or an at:// URI with one; handles are not resolved without --resolver\n"
-                );
-                clap::Error::raw(clap::error::ErrorKind::ValueValidation, message).exit()
-            }
-        }
+        };
+        Ok((did.to_string(), list.map(|rkey| ListUri::new(&did, &rkey).to_string())))
+    }
+
+    pub async fn account(&self, typed: &str) -> Result<String> {
+        Ok(self.resolve(typed).await?.0)
     }
 }
 

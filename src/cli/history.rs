@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use super::{
     client::{Client, ServerArgs},
+    naming::Printing,
     query::{items, text},
-    table::{Columns, Format, inert, print_rows},
+    table::{Columns, Format, inert},
     values::duration,
 };
 use crate::{
@@ -38,7 +39,7 @@ pub struct HistoryArgs {
     /// Then wait for more changes, and print them as they come. Without --from, only those
     #[arg(long, conflicts_with_all = ["summary", "to"])]
     follow: bool,
-    /// Print counts per time bucket, and the top subjects and actors, instead
+    /// Print counts per time bucket, the most blocked, who blocks most, and the lists that grew most, instead
     #[arg(long)]
     summary: bool,
     /// Only this table of a summary. A CSV file holds one [default: all; for CSV, buckets]
@@ -47,12 +48,14 @@ pub struct HistoryArgs {
     /// Copy all of the instance's history into this folder instead; needs the `admin` scope too
     #[arg(long, value_name = "DIR", conflicts_with_all = ["summary", "follow"])]
     backup: Option<PathBuf>,
+    /// How many accounts and lists a summary ranks
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: u32,
     /// The length of a summary's buckets
     #[arg(long, value_name = "TIME", default_value = "1h")]
     bucket: String,
-    /// How the rows are printed
-    #[arg(long, default_value = "table")]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     server: ServerArgs,
 }
@@ -60,10 +63,10 @@ pub struct HistoryArgs {
 #[derive(clap::Args, Serialize)]
 struct Filters {
     /// Who made the change
-    #[arg(long, value_name = "DID")]
+    #[arg(long, value_name = "ACCOUNT")]
     actor: Option<String>,
     /// Whom it was about
-    #[arg(long, value_name = "DID")]
+    #[arg(long, value_name = "ACCOUNT")]
     subject: Option<String>,
     /// A list's items and subscriptions
     #[arg(long, value_name = "URI")]
@@ -87,6 +90,8 @@ enum Part {
     Buckets,
     Subjects,
     Actors,
+    Members,
+    Subscribers,
 }
 
 fn time(text: &str) -> Result<String, &'static str> {
@@ -103,12 +108,13 @@ pub async fn history(mut args: HistoryArgs) -> Result<()> {
     if let Some(folder) = &args.backup {
         return back_up(&client, folder).await;
     }
-    let Filters { actor, subject, .. } = &mut args.filters;
-    // A subject may be a list.
-    for account in
-        actor.iter_mut().chain(subject.iter_mut().filter(|subject| !subject.starts_with("at://")))
-    {
-        *account = args.server.account(account).await?;
+    // Once, so that a handle which changes hands does not change what is followed.
+    let Filters { actor, subject, list, .. } = &mut args.filters;
+    for (typed, may_be_a_list) in [(actor, false), (subject, true), (list, true)] {
+        if let Some(typed) = typed {
+            let (did, list) = args.server.resolve(typed).await?;
+            *typed = list.filter(|_| may_be_a_list).unwrap_or(did);
+        }
     }
     if args.summary { summarise(&client, &args).await } else { print_changes(&client, &args).await }
 }
@@ -148,7 +154,14 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
             warn_of_missed(&reply);
             warned = reply["missed"].clone();
         }
-        print_rows(args.format, columns, items(&reply["changes"]), std::mem::take(&mut is_first))?;
+        args.printing
+            .print(
+                client,
+                (columns, &["actor", "subject"]),
+                items(&reply["changes"]),
+                std::mem::take(&mut is_first),
+            )
+            .await?;
         cursor = reply["cursor"]
             .as_str()
             .or(reply["tail"].as_str().filter(|_| args.follow))
@@ -161,10 +174,12 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
 
 async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
     let request = client.read(Method::GET, "/v1/history/summary").query(&args.filters);
-    let reply = client.json(request.query(&[("bucket", &args.bucket)])).await?;
+    let reply = client
+        .json(request.query(&[("bucket", &args.bucket), ("top", &args.top.to_string())]))
+        .await?;
     client.tell_caveats(&reply);
     warn_of_missed(&reply);
-    let wanted = match (args.table, args.format) {
+    let wanted = match (args.table, args.printing.format) {
         (None, Format::Json) => return Ok(writeln!(stdout(), "{}", inert(reply))?),
         (None, Format::Csv) => {
             eprintln!("note: these are the buckets; see --table for the top subjects and actors");
@@ -172,12 +187,18 @@ async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
         }
         (wanted, _) => wanted,
     };
-    let tables: [(_, _, Columns); 3] = [
+    let tables: [(_, _, Columns); 5] = [
         (Part::Buckets, "buckets", &[("time", 27), ("adds", 9), ("removes", 0)]),
-        (Part::Subjects, "topSubjects", &[("subject", 32), ("adds", 9), ("removes", 0)]),
-        (Part::Actors, "topActors", &[("actor", 32), ("adds", 9), ("removes", 0)]),
+        (
+            Part::Subjects,
+            "topSubjects",
+            &[("subject", 32), ("adds", 9), ("removes", 9), ("people", 0)],
+        ),
+        (Part::Actors, "topActors", &[("actor", 32), ("adds", 9), ("removes", 9), ("people", 0)]),
+        (Part::Members, "listsByMembers", &[("list", 71), ("gained", 0)]),
+        (Part::Subscribers, "listsBySubscribers", &[("list", 71), ("gained", 0)]),
     ];
-    for (at, (_, field, columns)) in tables
+    for (at, (part, field, columns)) in tables
         .into_iter()
         .filter(|(part, ..)| wanted.is_none_or(|wanted| wanted == *part))
         .enumerate()
@@ -185,7 +206,22 @@ async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
         if at > 0 {
             writeln!(stdout())?;
         }
-        print_rows(args.format, columns, items(&reply[field]), true)?;
+        if wanted.is_none() {
+            writeln!(
+                stdout(),
+                "{}",
+                [
+                    "Changes",
+                    "Most blocked",
+                    "Blocks most",
+                    "Lists that gained members",
+                    "Lists that gained subscribers"
+                ][part as usize]
+            )?;
+        }
+        let accounts =
+            Vec::from_iter(["actor", "subject"].into_iter().filter(|name| *name == columns[0].0));
+        args.printing.print(client, (columns, &accounts), items(&reply[field]), true).await?;
     }
     Ok(())
 }
@@ -222,10 +258,11 @@ async fn back_up(client: &Client, folder: &Path) -> Result<()> {
 
 fn warn_of_missed(reply: &Value) {
     for span in items(&reply["missed"]) {
-        eprintln!(
-            "warning: this instance lacks the changes from {} to {}",
-            text(&span["from"]),
-            text(&span["to"])
-        );
+        match (text(&span["from"]), text(&span["to"])) {
+            (from, to) if from.parse().ok() == Some(Micros::default()) => {
+                eprintln!("note: changes before {to} are unknown to this instance")
+            }
+            (from, to) => eprintln!("warning: this instance lacks the changes from {from} to {to}"),
+        }
     }
 }

@@ -5,8 +5,9 @@ use reqwest::Method;
 
 use super::{
     client::{Client, ServerArgs},
+    naming::Printing,
     query::items,
-    table::{Columns, Format, print_rows},
+    table::Columns,
 };
 
 const PAGE: usize = 1000;
@@ -16,16 +17,15 @@ pub struct OutputArgs {
     /// Stop after this many rows [default: all]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// How the rows are printed
-    #[arg(long, default_value = "table")]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     server: ServerArgs,
 }
 
 #[derive(clap::Args)]
 pub struct AccountArgs {
-    /// A DID, or with --resolver a handle
+    /// A handle, a DID, or a link to a profile or a post
     account: String,
     #[command(flatten)]
     output: OutputArgs,
@@ -33,7 +33,7 @@ pub struct AccountArgs {
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// The list's at:// URI
+    /// The list's link, or its at:// URI
     list: String,
     #[command(flatten)]
     output: OutputArgs,
@@ -42,17 +42,17 @@ pub struct ListArgs {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("by").required(true))]
 #[command(
-    after_help = "Examples:\n  blocksieve lists --member did:plc:…\n  blocksieve lists --search 'crypto spam' --format csv"
+    after_help = "Examples:\n  blocksieve lists --member alice.bsky.social\n  blocksieve lists --search 'crypto spam' --format csv"
 )]
 pub struct ListsArgs {
     /// The lists that this account is on
-    #[arg(long, value_name = "DID", group = "by")]
+    #[arg(long, value_name = "ACCOUNT", group = "by")]
     member: Option<String>,
     /// The lists that this account blocks by
-    #[arg(long, value_name = "DID", group = "by")]
+    #[arg(long, value_name = "ACCOUNT", group = "by")]
     subscriber: Option<String>,
     /// The lists that this account has made
-    #[arg(long, value_name = "DID", group = "by")]
+    #[arg(long, value_name = "ACCOUNT", group = "by")]
     owner: Option<String>,
     /// The moderation lists whose name or description has all of these words
     #[arg(long, value_name = "WORDS", group = "by")]
@@ -63,12 +63,11 @@ pub struct ListsArgs {
 
 #[derive(clap::Args)]
 pub struct CountsArgs {
-    /// DIDs, or with --resolver handles
+    /// Handles, DIDs or links
     #[arg(required = true)]
     accounts: Vec<String>,
-    /// How the rows are printed
-    #[arg(long, default_value = "table")]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     server: ServerArgs,
 }
@@ -77,7 +76,13 @@ pub struct CountsArgs {
 pub async fn blocks(AccountArgs { account, output }: AccountArgs, end: &str) -> Result<()> {
     let columns = &[("actor", 32), ("subject", 32), ("createdAt", 27), ("uri", 0)];
     let did = output.server.account(&account).await?;
-    print_pages(output, ("/v1/blocks", end, &did), "blocks", columns).await
+    print_pages(
+        output,
+        ("/v1/blocks", end, &did),
+        "blocks",
+        (columns, &[if end == "actor" { "subject" } else { "actor" }]),
+    )
+    .await
 }
 
 pub async fn lists(
@@ -97,16 +102,17 @@ pub async fn lists(
             Some((selector, account)) => (selector, output.server.account(&account).await?),
             None => ("q", search.unwrap_or_default()),
         };
-    print_pages(output, ("/v1/lists", selector, &value), "lists", columns).await
+    print_pages(output, ("/v1/lists", selector, &value), "lists", (columns, &[])).await
 }
 
 /// `name` is `members` or `subscribers`.
 pub async fn of_list(ListArgs { list, output }: ListArgs, name: &str) -> Result<()> {
     let columns = &[("did", 32), ("createdAt", 27), ("uri", 0)];
-    print_pages(output, (&format!("/v1/lists/{name}"), "list", &list), name, columns).await
+    print_pages(output, (&format!("/v1/lists/{name}"), "list", &list), name, (columns, &["did"]))
+        .await
 }
 
-pub async fn counts(CountsArgs { accounts, format, server }: CountsArgs) -> Result<()> {
+pub async fn counts(CountsArgs { accounts, printing, server }: CountsArgs) -> Result<()> {
     let client = server.client()?;
     for (at, account) in accounts.iter().enumerate() {
         let did = server.account(account).await?;
@@ -114,12 +120,11 @@ pub async fn counts(CountsArgs { accounts, format, server }: CountsArgs) -> Resu
             client.json(client.read(Method::GET, "/v1/counts").query(&[("did", &did)])).await?;
         client.tell_caveats(&row);
         row["did"] = did.into();
-        print_rows(
-            format,
-            &[("did", 32), ("blocking", 9), ("blockedBy", 9), ("blockedByList", 0)],
-            &[row],
-            at == 0,
-        )?;
+        if row["capped"] == true {
+            eprintln!("note: it is on over 100,000 lists, and only those are counted");
+        }
+        let columns = &[("did", 32), ("blocking", 9), ("blockedBy", 9), ("blockedByList", 0)];
+        printing.print(&client, (columns, &["did"]), &[row], at == 0).await?;
     }
     Ok(())
 }
@@ -128,7 +133,7 @@ async fn print_pages(
     output: OutputArgs,
     (path, selector, value): (&str, &str, &str),
     field: &str,
-    columns: Columns,
+    columns: (Columns<'_>, &[&str]),
 ) -> Result<()> {
     let (client, mut left, mut cursor): (Client, _, Option<String>) =
         (output.server.client()?, output.limit.unwrap_or(usize::MAX), None);
@@ -138,7 +143,7 @@ async fn print_pages(
             .json(request.query(&[("limit", left.min(PAGE))]).query(&[("cursor", &cursor)]))
             .await?;
         client.tell_caveats(&reply);
-        print_rows(output.format, columns, items(&reply[field]), cursor.is_none())?;
+        output.printing.print(&client, columns, items(&reply[field]), cursor.is_none()).await?;
         cursor = reply["cursor"].as_str().map(Into::into);
         left = if cursor.is_some() { left.saturating_sub(items(&reply[field]).len()) } else { 0 };
     }

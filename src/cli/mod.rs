@@ -9,6 +9,7 @@ mod history;
 mod import;
 mod listings;
 mod load;
+mod naming;
 mod node;
 mod query;
 mod serve;

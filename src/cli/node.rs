@@ -58,7 +58,7 @@ struct SourceArgs {
     /// How long a Jetstream v2 resync's older records stay in force while the replacements arrive
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     resync_grace: Duration,
-    /// Where DIDs are resolved, to fetch accounts from their own servers [default: https://plc.directory, if the stream's host is public]
+    /// Where DIDs are resolved, to fetch accounts from their own servers and to find their handles [default: https://plc.directory, if the stream's host is public]
     #[arg(long, value_name = "URL")]
     directory: Option<String>,
     /// Whose listHosts names the servers that an archive may lack [default: https://relay1.us-east.bsky.network, if the stream's host is public]

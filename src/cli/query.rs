@@ -20,9 +20,9 @@ const MATCHED: u8 = 3;
     after_help = "Example:\n  blocksieve check --explain did:plc:ewvi7nxzyoun6zhxrhs64oiz did:web:example.com"
 )]
 pub struct CheckArgs {
-    /// The viewer's DID
+    /// The viewer: a handle, a DID or a link
     actor: String,
-    /// DIDs or at:// URIs to check against the viewer
+    /// Accounts or posts to check against the viewer
     #[arg(required = true)]
     others: Vec<String>,
     /// Show the records behind each answer, and the paths that are void

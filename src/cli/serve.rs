@@ -31,7 +31,6 @@ use crate::{
     source::{
         appview::{Database, Follows},
         xrpc,
-        xrpc::Redirects,
     },
 };
 
@@ -83,9 +82,6 @@ struct SafetyArgs {
     /// Keep an index of moderation lists' names and descriptions in memory
     #[arg(long)]
     list_search: bool,
-    /// Let the page take handles, by asking this PDS or AppView for their DIDs
-    #[arg(long, value_name = "URL", value_parser = http_url())]
-    resolver: Option<Url>,
 }
 
 #[derive(clap::Args)]
@@ -143,10 +139,6 @@ impl ServeArgs {
                 log_retention: node.log_retention,
             }),
             list_search: safety.list_search,
-            resolver: safety
-                .resolver
-                .map(|url| xrpc::Remote::new(url, None, Redirects::Nowhere))
-                .transpose()?,
             dataplane: dataplane.bind(max_connections).await?,
             node,
         };

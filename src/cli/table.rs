@@ -15,7 +15,7 @@ pub enum Format {
 }
 
 /// Field names, with their widths in a table.
-pub type Columns = &'static [(&'static str, usize)];
+pub type Columns<'a> = &'a [(&'a str, usize)];
 
 pub fn print_rows(
     format: Format,

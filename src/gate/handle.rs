@@ -23,7 +23,7 @@ use crate::store::Entry;
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct WarmUp {
-    /// `scan`, `snapshot`, `published` or `load`.
+    /// `scan`, `snapshot` or `published`.
     pub from: &'static str,
     pub seconds: f64,
     /// From 0 to 1.

@@ -27,6 +27,10 @@ pub struct ListInfo {
 }
 
 impl Lookup {
+    pub async fn statuses(&self, dids: &[Did]) -> Result<Vec<crate::graph::Status>> {
+        let accounts = self.reads.each(dids, |store, dids| store.accounts(dids)).await?;
+        Ok(accounts.iter().map(|account| account.status).collect())
+    }
     /// The links at one end, those for one other end together. The order is by that end, so a cursor
     /// holds whatever changes. `limit` counts ends.
     pub async fn listing(

@@ -48,6 +48,9 @@ pub struct NodeOptions {
     pub authorities: Vec<Did>,
     /// The flags by which a command reaches the store.
     pub target: String,
+    /// `None` where there is no directory.
+    #[cfg(feature = "server")]
+    pub handles: Option<crate::source::accounts::handles::Handles>,
 }
 
 impl NodeOptions {
@@ -64,6 +67,8 @@ impl NodeOptions {
             log_retention: Duration::from_secs(86_400),
             authorities: Vec::new(),
             target: String::new(),
+            #[cfg(feature = "server")]
+            handles: None,
         }
     }
 }

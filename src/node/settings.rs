@@ -49,15 +49,15 @@ fn is_private(url: &Url) -> bool {
 }
 
 /// A private network's DIDs are never sent to the public directory unasked.
-fn directory(named: Option<Url>, stream: &Endpoint, is_public: bool) -> Option<Directory> {
+fn directory(named: Option<Url>, stream: Option<&Endpoint>, is_public: bool) -> Option<Directory> {
     match named {
         Some(url) => Some(Directory::Plc { is_private: is_private(&url), url }),
         None if is_public => {
             Some(Directory::Plc { url: "https://plc.directory".parse().ok()?, is_private: false })
         }
-        None => {
-            (stream.protocol == Protocol::Firehose).then(|| Directory::OneHost(stream.service()))
-        }
+        None => stream
+            .filter(|stream| stream.protocol == Protocol::Firehose)
+            .map(|stream| Directory::OneHost(stream.service())),
     }
 }
 
@@ -77,7 +77,21 @@ impl SourceSettings {
         let mut stream = stream.map_err(anyhow::Error::msg).context("--stream")?;
         let named = self.directory.as_deref().map(http_url).transpose().context("--directory")?;
         let is_public = stream.as_ref().is_some_and(|stream| !is_private(&stream.service()));
-        let directory = stream.as_ref().and_then(|stream| directory(named, stream, is_public));
+        let directory = directory(named, stream.as_ref(), is_public);
+        #[cfg(feature = "server")]
+        {
+            let is_public =
+                is_public || matches!(directory, Some(Directory::Plc { is_private: false, .. }));
+            let pds = stream
+                .as_ref()
+                .filter(|stream| !is_public && stream.protocol == Protocol::Firehose)
+                .map(Endpoint::service);
+            node.handles = directory.clone().map(|directory| {
+                crate::source::accounts::handles::Handles::new(directory, is_public, pds)
+            });
+        }
+        // Only a stream keeps a fetched account current.
+        let directory = directory.filter(|_| stream.is_some());
         let relay =
             self.relay.as_deref().or(is_public.then_some("https://relay1.us-east.bsky.network"));
         let relay = relay

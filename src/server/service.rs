@@ -19,7 +19,6 @@ use crate::{
         dataplane::{self, DataPlane},
         http::{self, Access, Api, Latencies, Limits},
     },
-    source::xrpc,
     store::Store,
 };
 
@@ -30,7 +29,6 @@ pub struct Options {
     pub counts: bool,
     pub history: Option<HistoryOptions>,
     pub list_search: bool,
-    pub resolver: Option<xrpc::Remote>,
     pub dataplane: Option<(TcpListener, dataplane::Options)>,
 }
 
@@ -56,7 +54,7 @@ impl Service {
         if url.starts_with("http") {
             options.node.target = format!("--server {url}");
         }
-        let seed = store.identity().hash_seed;
+        let (seed, handles) = (store.identity().hash_seed, options.node.handles.take());
         let mut node = Node::start(store, options.node).await?;
         let Coverage { recovery, mirror, .. } = &*node.coverage;
         let opening =
@@ -78,7 +76,7 @@ impl Service {
             counts,
             history,
             search: options.list_search.then(|| Search::new(seed).into()),
-            resolver: options.resolver,
+            handles,
             dataplane: dataplane.as_ref().map(|(_, plane)| plane.outcomes.clone()),
             has_labels,
             latencies: Latencies::default(),

@@ -11,7 +11,6 @@ pub mod compressed;
 pub mod cursors;
 mod endpoint;
 pub mod file;
-pub mod handles;
 mod health;
 mod intake;
 pub mod labelers;

@@ -16,9 +16,7 @@ async fn guarded(site: &Site) -> Instance {
     let file = site.path().join("tokens");
     std::fs::write(&file, format!("\u{feff}# Our services\r{}", entries.collect::<String>()))
         .unwrap();
-    let resolver = Box::leak(Box::new(
-        http::Upstream::new(None, |_| axum::Json(json!({"did": did("a")}))).await,
-    ));
+    let directory = Box::leak(Box::new(http::Upstream::handles().await));
     let instance = Instance::spawn(site.command(
         "serve",
         &[
@@ -28,8 +26,8 @@ async fn guarded(site: &Site) -> Instance {
             "debug",
             "--counts",
             "--list-search",
-            "--resolver",
-            &resolver.url,
+            "--directory",
+            &directory.url,
             "--history",
             "1d",
             "--labeler",
@@ -81,6 +79,7 @@ pub const REQUESTS: &[(&str, &str)] = &[
     ("GET /v1/lists/members?list=at://did:web:o/app.bsky.graph.list/l", "check|investigate"),
     ("GET /v1/lists/subscribers?list=at://did:web:o/app.bsky.graph.list/l", "investigate"),
     ("GET /v1/resolve?handle=a.test", "check|investigate"),
+    ("GET /v1/names?did=did:web:a", "check|investigate"),
     ("POST /v1/admin/history", "admin,investigate"),
     ("GET /v1/admin/history?segment=0000000000.rows", "admin,investigate"),
     ("GET /v1/history", "investigate"),

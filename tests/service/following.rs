@@ -51,9 +51,12 @@ async fn a_summary_names_the_actors_and_puts_victims_before_the_curated() {
     let summary = scene.get("/v1/history/summary?top=1").await;
     assert_eq!(
         summary["topSubjects"],
-        json!([{"subject": did("victim0"), "adds": 2, "removes": 0}])
+        json!([{"subject": did("victim0"), "people": 1, "adds": 2, "removes": 0}])
     );
-    assert_eq!(summary["topActors"], json!([{"actor": did("troll"), "adds": 3, "removes": 0}]));
+    assert_eq!(
+        summary["topActors"],
+        json!([{"actor": did("troll"), "people": 2, "adds": 3, "removes": 0}])
+    );
 }
 
 #[tokio::test]
@@ -89,5 +92,9 @@ async fn a_backup_seeds_a_new_replica_on_cql() {
     scene.play([block("a", "d", "r3", 2)]).await;
     let replica = replica.serve(&FLAGS).await;
     assert_eq!(total(&replica).await, 3);
-    assert_eq!(replica.get("/v1/history").await["missed"], json!([]));
+    let reply = replica.get("/v1/history").await;
+    assert_eq!(
+        reply["missed"],
+        json!([{"from": "1970-01-01T00:00:00Z", "to": reply["changes"][0]["time"]}])
+    );
 }

@@ -61,7 +61,10 @@ async fn public_changes_are_kept_and_a_deleted_accounts_are_hidden(site: Site) {
     assert_eq!(changes(&scene, &format!("list={trolls}")).await.len(), 2);
     let summary = scene.get("/v1/history/summary?bucket=36500d&top=1").await;
     assert_eq!((&summary["total"], &summary["pruned"]["rowBlocks"]), (&json!(7), &json!(0)));
-    assert_eq!(summary["topSubjects"], json!([{"subject": did("b"), "adds": 3, "removes": 2}]));
+    assert_eq!(
+        summary["topSubjects"],
+        json!([{"subject": did("d"), "people": 1, "adds": 1, "removes": 0}])
+    );
 
     let mut command = blocksieve();
     command.args([
@@ -77,8 +80,8 @@ async fn public_changes_are_kept_and_a_deleted_accounts_are_hidden(site: Site) {
     ]);
     let (_, csv) = run(command).await;
     assert!(
-        csv.starts_with("time,action,kind,actor,subject,list,uri\n")
-            && csv.contains(&format!("Z,add,listitem,did:web:o,did:web:b,{trolls},at://did:web:o/app.bsky.graph.listitem/i1\n")),
+        csv.starts_with("time,action,kind,actor,subject,list,uri,actorHandle,")
+            && csv.contains(&format!("Z,add,listitem,did:web:o,did:web:b,{trolls},at://did:web:o/app.bsky.graph.listitem/i1,")),
         "{csv}"
     );
 
@@ -114,7 +117,11 @@ async fn a_damaged_index_is_rebuilt_and_damaged_rows_are_reported() {
     std::fs::remove_file(site.path().join("history/0000000001.index")).unwrap();
     let instance = site.serve(&FLAGS).await;
     let reply = instance.get("/v1/history?subject=did:web:1").await;
-    assert_eq!((&reply["changes"][0]["subject"], &reply["missed"]), (&json!(did("1")), &json!([])));
+    // The one span is all that lies before the first change.
+    assert_eq!(
+        (&reply["changes"][0]["subject"], reply["missed"].as_array().unwrap().len()),
+        (&json!(did("1")), 1)
+    );
     assert_eq!(reply["pruned"]["rowsOpened"], 1);
     assert_eq!(instance.process.log().matches("rebuilding a history index").count(), 2);
 
@@ -122,7 +129,7 @@ async fn a_damaged_index_is_rebuilt_and_damaged_rows_are_reported() {
     let reply = instance.get("/v1/history?actor=did:web:a").await;
     assert_eq!(
         [&reply["changes"], &reply["missed"]].map(|list| list.as_array().unwrap().len()),
-        [3, 1]
+        [3, 2]
     );
 }
 
@@ -148,7 +155,11 @@ async fn a_span_that_was_trimmed_from_the_log_meanwhile_is_reported() {
             .len(),
         1
     );
-    assert_eq!(instance.get("/v1/history?to=2020-01-01T00:00:00Z").await["missed"], json!([]));
+    let long_ago = instance.get("/v1/history?to=2020-01-01T00:00:00Z").await;
+    assert_eq!(
+        (&long_ago["missed"][0]["from"], &long_ago["missed"][1]),
+        (&json!("1970-01-01T00:00:00Z"), &Value::Null)
+    );
 }
 
 #[tokio::test]
@@ -161,7 +172,11 @@ async fn a_gap_in_the_stream_is_reported() {
     for number in 0..5 {
         instance.reached(stream.extend([block("a", "b", &number.to_string(), 1)])).await;
     }
-    assert_eq!(instance.get("/v1/history").await["missed"].as_array().unwrap().len(), 1);
+    // With no gap, only the time before the first change would be missed.
+    let reply = instance.get("/v1/history").await;
+    let [first, missed] = [&reply["changes"][0]["time"], &reply["missed"][0]["to"]]
+        .map(|time| time.as_str().unwrap().parse::<Micros>().unwrap());
+    assert!(first < missed, "{reply}");
 }
 
 #[tokio::test]
@@ -278,6 +293,12 @@ proptest! {
                 paged.extend(page);
             }
             prop_assert_eq!(&paged, &expected);
+            paged.clear();
+            let end = Cursor { written: Micros(i64::MAX), index: 0 };
+            while let page = cascade.latest(paged.last().map_or(end, |row| row.cursor), limit) && !page.is_empty() {
+                paged.extend(page);
+            }
+            prop_assert!(paged.iter().rev().eq(&expected));
 
             let (mut buckets, mut subjects) = (BTreeMap::<_, [u64; 2]>::new(), BTreeMap::<_, [u64; 2]>::new());
             for row in &expected {
@@ -286,8 +307,8 @@ proptest! {
             }
             let summary = cascade.summary(Duration::from_micros(100), 100).unwrap();
             prop_assert_eq!(summary.buckets, buckets);
-            prop_assert_eq!(BTreeMap::from_iter(summary.top_subjects), subjects);
-            prop_assert_eq!(cascade.missed, []);
+            prop_assert_eq!(BTreeMap::from_iter(summary.top_subjects.into_iter().map(|leader| (leader.name, leader.changes))), subjects);
+            prop_assert!(cascade.missed.iter().all(|span| span.0 == Micros(0)));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::support::{http::Upstream, *};
+use crate::support::*;
 
 on_both_stores!(agree_with_the_reference_appview, search_finds_words_and_forgets_them_at_once);
 
@@ -134,7 +134,7 @@ async fn search_finds_words_and_forgets_them_at_once(site: Site) {
 }
 
 #[tokio::test]
-async fn the_terminal_prints_one_table_and_takes_handles_only_with_a_resolver() {
+async fn the_terminal_prints_one_table_and_keeps_strangers_text_inert() {
     let (site, trolls) = (Site::embedded().await, list_uri("owner", "l"));
     let scene = Scene::new(&site, V1, &["--counts"]).await;
     scene
@@ -145,25 +145,22 @@ async fn the_terminal_prints_one_table_and_takes_handles_only_with_a_resolver() 
             block("c", "b", "r", 1),
         ])
         .await;
-    let resolver = Upstream::new(None, |call| {
-        assert_eq!((&*call.method, &*call.query["handle"]), ("resolveHandle", "b.test"));
-        axum::Json(json!({"did": did("b")}))
-    })
-    .await;
     let printed = async |words: &str| {
         let mut command = blocksieve();
         command.args(words.split(' ')).args(["--server", &scene.url]);
         run(command).await
     };
-    let counts = "did,blocking,blockedBy,blockedByList\ndid:web:b,0,1,1\ncaveat    older records were never loaded whole\n";
-    assert_eq!(
-        printed(&format!("counts @b.test --format csv --resolver {}", resolver.url)).await,
-        (true, counts.into())
-    );
+    let counts = "did,blocking,blockedBy,blockedByList,handle,status\ndid:web:b,0,1,1,,active\ncaveat    older records were never loaded whole\n";
+    assert_eq!(printed("counts did:web:b --format csv").await, (true, counts.into()));
     let (succeeded, output) = printed("counts b.test").await;
-    assert!(!succeeded && output.contains("--resolver"), "{output}");
+    assert!(!succeeded && output.contains("--directory"), "{output}");
     let blockers = json_lines(
-        printed("blockers did:web:b --format json").await.1.split("caveat").next().unwrap(),
+        printed("blockers did:web:b --format json --no-handles")
+            .await
+            .1
+            .split("caveat")
+            .next()
+            .unwrap(),
     );
     assert_eq!(
         blockers,

@@ -37,6 +37,7 @@ mod memory;
 mod model;
 mod moving_blocks;
 mod mute_sources;
+mod names;
 mod on_demand;
 mod records;
 mod recovery;

@@ -60,7 +60,7 @@ async fn opens_whole(site: &Site, export: &Path) {
         (4, &json!(1))
     );
     let log = instance.process.log();
-    assert!(!log.contains("not used") && !log.contains("rebuilding"), "{log}");
+    assert!(!log.contains("not used") && !log.contains("cannot be read"), "{log}");
     instance.stop().await;
 
     let restored = Site::embedded().await;

@@ -61,6 +61,18 @@ impl Upstream {
         Self::new(None, move |call| document(&call.method, &url)).await
     }
 
+    /// A private directory where `plc(NAME)` has the handle `NAME.test`. But `thief` claims `a.test`.
+    pub async fn handles() -> Self {
+        Self::new(None, |call| {
+            let name = call.method.trim_start_matches("did:plc:").trim_end_matches('7').replace("thief", "a");
+            axum::Json(match call.query.get("handle") {
+                Some(handle) => serde_json::json!({"did": plc(handle.trim_end_matches(".test"))}),
+                None => serde_json::json!({"id": call.method, "alsoKnownAs": [format!("at://{name}.test")]}),
+            })
+        })
+        .await
+    }
+
     pub fn socket(&self, path: &str) -> String {
         self.url.replace("http", "ws") + path
     }

@@ -219,6 +219,42 @@ impl<'a> Cascade<'a> {
     }
 }
 
+impl Cascade<'_> {
+    /// The last `limit` matches before a cursor, newest first.
+    pub fn latest(&mut self, before: Cursor, limit: usize) -> Vec<Row> {
+        let tail = Vec::from_iter(self.tail().filter(|row| row.cursor < before));
+        let mut found = Vec::from_iter(tail.into_iter().rev().take(limit).cloned());
+        for segment in self
+            .shelf
+            .segments
+            .iter()
+            .rev()
+            .filter(|segment| segment.header.stretch.start.written <= before.written)
+        {
+            if found.len() >= limit {
+                break;
+            }
+            let matches = self.narrow(segment, 0, usize::MAX);
+            self.pruned.rows_opened += usize::from(!matches.is_empty());
+            for matches in matches.chunk_by(|a, b| block_of(a.0) == block_of(b.0)).rev() {
+                if found.len() < limit
+                    && let Some(block) =
+                        self.unless_damaged(segment, segment.block(block_of(matches[0].0)))
+                {
+                    self.pruned.row_blocks += 1;
+                    let rows = matches
+                        .iter()
+                        .rev()
+                        .map(|(number, _)| &block[*number as usize % BLOCK_ROWS]);
+                    found.extend(rows.filter(|row| row.cursor < before).cloned());
+                }
+            }
+        }
+        found.truncate(limit);
+        found
+    }
+}
+
 fn block_of(row: u32) -> usize {
     row as usize / BLOCK_ROWS
 }

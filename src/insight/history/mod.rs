@@ -18,6 +18,7 @@ pub use cascade::{Cascade, Filter, Pruned};
 use futures_util::TryStreamExt;
 pub use row::{Action, Cursor, Kind, Party, Row};
 pub use shelf::Shelf;
+pub use summary::Leader;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 

@@ -88,7 +88,11 @@ impl Shelf {
     }
 
     pub fn take_in(&mut self, entry: &Entry) {
-        let restore = self.restore;
+        let (restore, has_rows) = (self.restore, !self.tail.is_empty());
+        // The first entry is also the first of the spans, which a replay may shorten. A load's comes after it.
+        if entry.mark.position == 1 {
+            self.stretch.missed.push((Micros::default(), entry.written));
+        }
         let is_new =
             |row: &Row| !restore.is_some_and(|restore| restore.repeats(row.time, entry.written));
         for row in Row::all_of(entry).into_iter().filter(is_new) {
@@ -103,6 +107,16 @@ impl Shelf {
                     self.hide(did, account.erased_before)
                 }
                 Change::Note { name, note: Note::Source(progress) } if Note::is_of_stream(name) => {
+                    // A stream that begins by replaying has recorded from its first event on.
+                    if let Some((Micros(0), began)) = self.stretch.missed.first_mut().filter(|_| {
+                        !has_rows && self.segments.is_empty() && progress.cursor.is_some()
+                    }) {
+                        *began = self
+                            .tail
+                            .first()
+                            .map_or(progress.time, |rows| rows[0].time)
+                            .min(*began);
+                    }
                     // Each note repeats the earlier gaps.
                     for span in progress.gaps.iter().map(|gap| (gap.after, gap.noticed)) {
                         if !self.stretches().any(|stretch| stretch.missed.contains(&span)) {
@@ -189,22 +203,28 @@ impl Shelf {
         Ok(())
     }
 
-    /// Spans whose changes this instance does not have.
+    /// Spans whose changes this instance does not have. The first is all that lies before its history.
     pub fn missed(&self) -> Vec<(Micros, Micros)> {
         let stretches: Vec<_> = self.stretches().collect();
         let holes = stretches.windows(2).filter(|pair| pair[0].end != pair[1].start);
         let holes = holes.map(|pair| (pair[0].end.written, pair[1].start.written));
-        let has_lost_first = self
-            .segments
-            .first()
-            .is_some_and(|first| self.unreadable.iter().any(|path| **path < *first.path()));
-        let lost_first = has_lost_first.then(|| (Micros::default(), stretches[0].start.written));
-        stretches
-            .iter()
-            .flat_map(|stretch| stretch.missed.clone())
-            .chain(holes)
-            .chain(lost_first)
-            .collect()
+        let noted = stretches.iter().flat_map(|stretch| stretch.missed.clone());
+        let (from_the_start, later): (Vec<_>, Vec<_>) =
+            noted.chain(holes).partition(|span| span.0 == Micros::default());
+        // Before the first segment, everything has expired or is damaged. 0.2.0 did not note when it began.
+        let first = stretches[0];
+        let began = from_the_start.iter().map(|span| span.1).max().or_else(|| {
+            self.segments.first().map(|first| {
+                first.header.times.map_or(first.header.stretch.end.written, |times| times.0)
+            })
+        });
+        let began = match first.start == Place::default() {
+            true => began.unwrap_or_else(Micros::now),
+            false => {
+                from_the_start.iter().fold(first.start.written, |latest, span| latest.max(span.1))
+            }
+        };
+        [(Micros::default(), began)].into_iter().chain(later).collect()
     }
 
     fn stretches(&self) -> impl Iterator<Item = &Stretch> {

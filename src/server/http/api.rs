@@ -21,7 +21,7 @@ use crate::{
     lookup::Counters,
     server::dataplane::Outcomes,
     sieve::Sieve,
-    source::xrpc,
+    source::accounts::handles::Handles,
 };
 
 #[derive(Clone, Copy)]
@@ -42,8 +42,7 @@ pub struct Api {
     pub counts: Option<Arc<Counts>>,
     pub history: Option<History>,
     pub search: Option<Arc<Search>>,
-    /// Turns handles into DIDs, for the page.
-    pub resolver: Option<xrpc::Remote>,
+    pub handles: Option<Handles>,
     pub dataplane: Option<Arc<Outcomes>>,
     pub has_labels: bool,
     pub latencies: Latencies,

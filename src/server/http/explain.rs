@@ -11,6 +11,7 @@ use super::{
     Call, Reply,
     access::Scope,
     error::ApiError,
+    names::given,
     request::Query,
     terms::{self, Terms},
 };
@@ -68,7 +69,9 @@ struct ExplainedPath {
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
-    let (actor, other) = (query.account("actor")?, query.account("other")?);
+    let (actor, other) =
+        tokio::try_join!(api.account(&query, "actor"), api.account(&query, "other"))?;
+    let (actor, other) = (&*given("actor", actor)?, &*given("other", other)?);
     let includes_mutes = grants.allows(Scope::Mutes);
     let asked = if includes_mutes { Flags::ALL } else { Flags::BLOCKS };
     // Mutes come unasked here, so their absence refuses nothing.

@@ -16,7 +16,9 @@ use super::{
 };
 use crate::{
     graph::{Did, Flags, ListUri, Micros, Subject, date_of_key},
-    insight::history::{Action, Cascade, Cursor, Filter, History, Kind, Party, Pruned, Row},
+    insight::history::{
+        Action, Cascade, Cursor, Filter, History, Kind, Leader, Party, Pruned, Row,
+    },
     sieve::Reading,
 };
 
@@ -71,11 +73,11 @@ fn time(query: &Query, name: &'static str) -> Result<Option<Micros>, ApiError> {
 }
 
 impl Filters {
-    fn of(query: &Query) -> Result<Self, ApiError> {
+    async fn of(api: &Api, query: &Query<'_>) -> Result<Self, ApiError> {
         Ok(Self {
-            actor: query.optional("actor")?,
-            subject: query.optional("subject")?,
-            list: query.optional("list")?,
+            actor: api.account(query, "actor").await?,
+            subject: api.subject(query, "subject").await?,
+            list: api.list(query).await?,
             kind: choice(query, "kind")?,
             action: choice(query, "action")?,
             from: time(query, "from")?,
@@ -186,14 +188,20 @@ impl From<Row> for EdgeChange {
 /// Public edge changes in the order in which they were stored. Needs `--history`.
 #[utoipa::path(get, path = "/v1/history",
     params(Terms, Filters, ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query),
+        ("newest" = Option<bool>, Query, description = "Newest first"),
         ("wait" = Option<String>, Query, description = "With no changes yet, wait up to this long for one, such as 30s")),
     responses((status = 200, body = inline(Changes))),
     security(("token" = ["investigate"])))]
 pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
-    let (filters, limit) = (Filters::of(&query)?, query.limit("limit", 100, 1000)?);
-    let mut after: Cursor = query.optional("cursor")?.unwrap_or_default();
+    let (filters, limit) = (Filters::of(&api, &query).await?, query.limit("limit", 100, 1000)?);
+    let is_backwards = query.optional("newest")? == Some(true);
+    let first = Cursor { written: Micros(if is_backwards { i64::MAX } else { 0 }), index: 0 };
+    let mut after = query.optional("cursor")?.unwrap_or(first);
     let wait = query.duration("wait")?.unwrap_or_default();
+    if is_backwards && !wait.is_zero() {
+        return Err(ApiError::invalid("wait", "cannot be combined with newest"));
+    }
     if wait > LONGEST_WAIT {
         return Err(ApiError::invalid("wait", "at most 60s"));
     }
@@ -202,14 +210,18 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     loop {
         let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?;
         let find = move |mut cascade: Cascade| {
-            let mut rows = cascade.changes(after, limit + 1);
+            let mut rows = if is_backwards {
+                cascade.latest(after, limit + 1)
+            } else {
+                cascade.changes(after, limit + 1)
+            };
             let cursor = (rows.len() > limit).then(|| rows[limit - 1].cursor.to_string());
             let tail =
                 after.max(Cursor { written: cascade.shelf.stretch.end.written, index: u32::MAX });
             rows.truncate(limit);
             let (changes, shown_tail) = (
                 rows.into_iter().map(Into::into).collect(),
-                cursor.is_none().then(|| tail.to_string()),
+                (cursor.is_none() && !is_backwards).then(|| tail.to_string()),
             );
             (Changes { changes, cursor, tail: shown_tail, provenance: cascade.into() }, tail)
         };
@@ -256,12 +268,18 @@ struct Summary {
     /// Only those with a change.
     #[schema(inline)]
     buckets: Vec<Bucket>,
-    /// Most blocked first. List items only break ties.
+    /// By the distinct people whose block from this span still stands.
     #[schema(inline)]
     top_subjects: Vec<TopSubject>,
     /// Likewise, those who made the changes.
     #[schema(inline)]
     top_actors: Vec<TopActor>,
+    /// The lists that gained most members.
+    #[schema(inline)]
+    lists_by_members: Vec<TopList>,
+    /// Likewise, subscribers.
+    #[schema(inline)]
+    lists_by_subscribers: Vec<TopList>,
     #[serde(flatten)]
     #[schema(inline)]
     provenance: Provenance,
@@ -275,8 +293,16 @@ struct Bucket {
 }
 
 #[derive(Serialize, ToSchema)]
+struct TopList {
+    list: String,
+    /// Distinct accounts that came, less those that went.
+    gained: u64,
+}
+
+#[derive(Serialize, ToSchema)]
 struct TopSubject {
     subject: String,
+    people: u64,
     adds: u64,
     removes: u64,
 }
@@ -284,6 +310,7 @@ struct TopSubject {
 #[derive(Serialize, ToSchema)]
 struct TopActor {
     actor: String,
+    people: u64,
     adds: u64,
     removes: u64,
 }
@@ -298,6 +325,7 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
     let bucket = query.duration("bucket")?.unwrap_or(Duration::from_secs(3600));
     let top = query.limit("top", 10, 1000)?;
+    let to_list = |Leader { name, people, .. }| TopList { list: name, gained: people };
     let sum_up = move |mut cascade: Cascade| {
         let found =
             cascade.summary(bucket, top).map_err(|error| ApiError::invalid("bucket", error))?;
@@ -311,17 +339,31 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
             top_subjects: found
                 .top_subjects
                 .into_iter()
-                .map(|(subject, [adds, removes])| TopSubject { subject, adds, removes })
+                .map(|Leader { name, people, changes: [adds, removes] }| TopSubject {
+                    subject: name,
+                    people,
+                    adds,
+                    removes,
+                })
                 .collect(),
             top_actors: found
                 .top_actors
                 .into_iter()
-                .map(|(actor, [adds, removes])| TopActor { actor, adds, removes })
+                .map(|Leader { name, people, changes: [adds, removes] }| TopActor {
+                    actor: name,
+                    people,
+                    adds,
+                    removes,
+                })
                 .collect(),
+            lists_by_members: found.lists_by_members.into_iter().map(to_list).collect(),
+            lists_by_subscribers: found.lists_by_subscribers.into_iter().map(to_list).collect(),
             provenance: cascade.into(),
         })
     };
-    let (filters, reading) =
-        (Filters::of(&query)?, api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?);
+    let (filters, reading) = (
+        Filters::of(&api, &query).await?,
+        api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?,
+    );
     answer(reading.caveats, filters.run(&api, &reading, sum_up).await??)
 }

@@ -10,6 +10,7 @@ use super::{
     Call, Reply,
     access::Scope,
     error::ApiError,
+    names::given,
     request::Query,
     terms::{Terms, answer},
 };
@@ -61,13 +62,14 @@ struct Block<'a> {
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
-    let (did, direction) = match (query.optional::<Did>("actor")?, query.optional("subject")?) {
-        (Some(actor), None) => (actor, Direction::Outgoing),
-        (None, Some(subject)) => {
-            grants.require(Scope::Investigate).map(|()| (subject, Direction::Incoming))?
-        }
-        _ => return Err(ApiError::invalid("actor", "give either actor or subject")),
-    };
+    let (did, direction) =
+        match (api.account(&query, "actor").await?, api.account(&query, "subject").await?) {
+            (Some(actor), None) => (actor, Direction::Outgoing),
+            (None, Some(subject)) => {
+                grants.require(Scope::Investigate).map(|()| (subject, Direction::Incoming))?
+            }
+            _ => return Err(ApiError::invalid("actor", "give either actor or subject")),
+        };
     let after = query.optional::<Did>("cursor")?;
     let limit = query.limit("limit", 100, 1000)?;
     let author = (direction == Direction::Outgoing).then_some((&*did, Parts::BLOCKS));
@@ -89,20 +91,25 @@ pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
 struct BlockCounts {
     blocking: u64,
     blocked_by: u64,
-    /// Subscriptions to the lists in force that hold the account.
+    /// Subscriptions, not people, to the lists in force that hold the account.
     blocked_by_list: u64,
+    /// Present if it is on over 100,000 lists, and only those were counted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    capped: bool,
     /// Always true: about one count in a thousand includes another account's.
     approximate: bool,
 }
 
-/// How many accounts `did` blocks directly, and how many block it, directly and through lists. Needs `--counts`.
+/// How many accounts `did` blocks directly, how many block it, and how many subscriptions its lists have. Needs `--counts`.
 #[utoipa::path(get, path = "/v1/counts", params(Terms, ("did" = String, Query)), responses((status = 200, body = inline(BlockCounts))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     let counts = api.counts.as_ref().ok_or_else(|| ApiError::turned_off("counts", "--counts"))?;
     let query = Query::of(&head.uri);
-    let (did, reading): (Did, _) =
-        (query.required("did")?, api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?);
+    let (did, reading): (Did, _) = (
+        given("did", api.account(&query, "did").await?)?,
+        api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?,
+    );
     counts
         .caught_up(&reading)
         .await
@@ -110,7 +117,7 @@ pub async fn counts(Call { api, head, .. }: Call) -> Reply {
 
     let (mut blocked_by_list, mut after) = (0, Some(Arc::<str>::default()));
     for _ in 0..MOST_PAGES_OF_LISTS {
-        let Some(from) = after else { break };
+        let Some(from) = after.take() else { break };
         let (page, mut subscribed) =
             (reading.lists_of(&did, EdgeKind::Member, &from, 1000).await?, Vec::new());
         for list in page.items {
@@ -129,6 +136,12 @@ pub async fn counts(Call { api, head, .. }: Call) -> Reply {
         (counts.of(Count::Blocking, &did).await, counts.of(Count::BlockedBy, &did).await);
     answer(
         reading.caveats,
-        BlockCounts { blocking, blocked_by, blocked_by_list, approximate: true },
+        BlockCounts {
+            blocking,
+            blocked_by,
+            blocked_by_list,
+            capped: after.is_some(),
+            approximate: true,
+        },
     )
 }

@@ -1,6 +1,6 @@
 //! Lists: who is on them, who blocks by them, and what they are called. List mutes never show.
 
-use axum::{Json, http::request::Parts, response::IntoResponse};
+use axum::http::request::Parts;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,6 +8,7 @@ use super::{
     access::Scope,
     error::ApiError,
     listings::page_of,
+    names::given,
     request::Query,
     terms::{Terms, answer},
 };
@@ -17,7 +18,6 @@ use crate::{
     insight::counts::Count,
     lookup::{ListInfo, Listing},
     sieve::Reading,
-    source::handles,
     store::Direction,
 };
 
@@ -34,9 +34,9 @@ const MAX_QUERY_BYTES: usize = 256;
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
     let query = Query::of(&head.uri);
-    let given: Vec<_> =
+    let named: Vec<_> =
         SELECTORS.into_iter().filter(|name| query.all(name).next().is_some()).collect();
-    let [selector] = given[..] else {
+    let [selector] = named[..] else {
         return Err(ApiError::invalid(
             "member",
             "give one of member, subscriber, owner, q and list",
@@ -46,28 +46,25 @@ pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
         grants.require(Scope::Investigate)?;
     }
     let limit = query.limit("limit", 100, 1000)?;
-    let author: Option<(Did, _)> = match selector {
-        "subscriber" => Some((query.required(selector)?, graph::Parts::BLOCKS)),
-        "owner" => Some((query.required(selector)?, graph::Parts::LISTS)),
-        "list" => Some((query.required::<ListUri>(selector)?.owner(), graph::Parts::LISTS)),
-        _ => None,
-    };
-    let author = author.as_ref().map(|(did, parts)| (&**did, *parts));
-    let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
+    let ask = query.ask(Flags::BLOCKS)?;
     if selector == "q" {
-        return search(&api, &reading, &query, limit).await;
+        return search(&api, &api.sieve.enter_to_list(ask, None).await?, &query, limit).await;
     }
+    let list = api.list(&query).await?;
+    let did = match &list {
+        Some(list) => list.owner(),
+        None => given(selector, api.account(&query, selector).await?)?,
+    };
+    let parts = if selector == "subscriber" { graph::Parts::BLOCKS } else { graph::Parts::LISTS };
+    let reading =
+        api.sieve.enter_to_list(ask, (selector != "member").then_some((&*did, parts))).await?;
     let after = query.optional::<ListUri>("cursor")?;
     let after = after.as_deref().unwrap_or_default();
     let Listing { items, cursor } = match selector {
-        "member" => {
-            reading.lists_of(&query.required(selector)?, EdgeKind::Member, after, limit).await?
-        }
-        "subscriber" => {
-            reading.lists_of(&query.required(selector)?, EdgeKind::ListBlock, after, limit).await?
-        }
-        "owner" => reading.lists_owned_by(&query.required(selector)?, after, limit).await?,
-        _ => Listing { items: vec![query.required(selector)?], cursor: None },
+        "member" => reading.lists_of(&did, EdgeKind::Member, after, limit).await?,
+        "subscriber" => reading.lists_of(&did, EdgeKind::ListBlock, after, limit).await?,
+        "owner" => reading.lists_owned_by(&did, after, limit).await?,
+        _ => Listing { items: Vec::from_iter(list), cursor: None },
     };
     let lists = to_json(&api, &reading, reading.describe_lists(items).await?).await;
     answer(reading.caveats, page_of("lists", lists.into_iter(), cursor))
@@ -148,7 +145,7 @@ async fn accounts(
 ) -> Reply {
     let query = Query::of(&head.uri);
     let (list, after): (ListUri, Option<Did>) =
-        (query.required("list")?, query.optional("cursor")?);
+        (given("list", api.list(&query).await?)?, query.optional("cursor")?);
     let (after, limit) = (after.as_deref().unwrap_or_default(), query.limit("limit", 100, 1000)?);
     let author =
         (direction == Direction::Outgoing).then_some((list.owner_text(), graph::Parts::LISTS));
@@ -162,19 +159,4 @@ async fn accounts(
         account
     };
     answer(reading.caveats, page_of(name, items.iter().map(|links| to_json(&links[0])), cursor))
-}
-
-/// A handle's DID, as the instance's `--resolver` gives it.
-#[utoipa::path(get, path = "/v1/resolve", params(("handle" = String, Query)), responses((status = 200, body = Object)),
-    security(("token" = ["check"]), ("token" = ["investigate"])))]
-pub async fn resolve(Call { api, head, .. }: Call) -> Reply {
-    let resolver = api
-        .resolver
-        .as_ref()
-        .ok_or_else(|| ApiError::turned_off("way to resolve handles", "--resolver"))?;
-    let handle: String = Query::of(&head.uri).required("handle")?;
-    let did = handles::resolve(resolver, &handle)
-        .await
-        .map_err(|error| ApiError::invalid("handle", format_args!("{error:#}")))?;
-    Ok(Json(json!({"did": did})).into_response())
 }

@@ -16,6 +16,7 @@ mod listings;
 mod lists;
 mod metrics;
 mod mutes;
+mod names;
 mod openapi;
 mod page;
 mod page_body;

@@ -22,7 +22,7 @@ use super::{
     access::{Grants, Scope},
     accounts, admin, check, dump,
     error::ApiError,
-    explain, feed, history, labels, listings, lists, metrics, mutes, openapi, page,
+    explain, feed, history, labels, listings, lists, metrics, mutes, names, openapi, page,
     request::Query,
     status,
 };
@@ -60,7 +60,8 @@ impl Routes {
             routes!(lists::lists),
             routes!(lists::members),
             routes!(lists::subscribers),
-            routes!(lists::resolve),
+            routes!(names::resolve),
+            routes!(names::names),
             routes!(history::changes),
             routes!(history::summary),
             routes!(history::close_segment),

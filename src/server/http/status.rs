@@ -41,7 +41,7 @@ pub struct Status {
     pub rebuilds: u64,
     pub warm_up: WarmUp,
     pub lookups: Lookups,
-    /// Those of `counts`, `history`, `listSearch`, `labels` and `resolver` that are turned on.
+    /// Those of `counts`, `history`, `listSearch`, `labels` and `handles` that are turned on.
     pub features: Vec<&'static str>,
     /// The data plane's calls by what became of them, if it is served.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,7 +167,7 @@ impl Status {
             ("history", api.history.is_some()),
             ("listSearch", api.search.is_some()),
             ("labels", api.has_labels),
-            ("resolver", api.resolver.is_some()),
+            ("handles", api.handles.is_some()),
         ];
         Self {
             ready: not_ready.is_none(),

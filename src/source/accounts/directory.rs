@@ -23,10 +23,28 @@ pub enum Directory {
 }
 
 #[derive(Deserialize)]
-struct Document {
+pub(super) struct Document {
     id: String,
     #[serde(default)]
     service: Vec<Value>,
+    #[cfg(feature = "server")]
+    #[serde(default, rename = "alsoKnownAs")]
+    pub names: Value,
+}
+
+impl Document {
+    pub fn server(&self) -> Result<Option<Url>> {
+        let is_pds = |service: &&Value| {
+            let id = service["id"].as_str().unwrap_or_default();
+            id.strip_prefix(&self.id).unwrap_or(id) == "#atproto_pds"
+        };
+        let Some(service) = self.service.iter().find(is_pds) else { return Ok(None) };
+        let named: Url = service["serviceEndpoint"]
+            .as_str()
+            .context("the document's server is no URL")?
+            .parse()?;
+        Ok(Some(named.origin().ascii_serialization().parse()?))
+    }
 }
 
 impl Directory {
@@ -55,27 +73,31 @@ impl Directory {
     /// `host` is that of [`Directory::place_of`]. `None` if there is no such account.
     pub async fn server_of(&self, host: &Host, did: &Did) -> Result<Option<Place>> {
         let &Self::Plc { is_private, .. } = self else { return Ok(Some(host.place.clone())) };
+        let Some(document) = self.document(host, did).await? else { return Ok(None) };
+        Ok(document
+            .server()?
+            .map(|url| Place { url, may_be_private: is_private && host.place.may_be_private }))
+    }
+
+    pub(super) async fn document(&self, host: &Host, did: &Did) -> Result<Option<Document>> {
         let is_plc = did.starts_with("did:plc:");
-        let document: Document =
-            match host.json(host.url(if is_plc { did } else { ".well-known/did.json" }, &[])).await
+        let document: Document = match self {
+            Self::OneHost(_) => {
+                let described = host.url("xrpc/com.atproto.repo.describeRepo", &[("repo", did)]);
+                serde_json::from_value(host.json::<Value>(described).await?["didDoc"].clone())?
+            }
+            _ => match host
+                .json(host.url(if is_plc { did } else { ".well-known/did.json" }, &[]))
+                .await
             {
                 Err(error) if is_plc && error.downcast_ref().is_some_and(denies_the_did) => {
                     return Ok(None);
                 }
                 document => document?,
-            };
-        ensure!(document.id == **did, "the document is of another DID");
-        let is_pds = |service: &&Value| {
-            let id = service["id"].as_str().unwrap_or_default();
-            id.strip_prefix(&**did).unwrap_or(id) == "#atproto_pds"
+            },
         };
-        let Some(service) = document.service.iter().find(is_pds) else { return Ok(None) };
-        let named: Url = service["serviceEndpoint"]
-            .as_str()
-            .context("the document's server is no URL")?
-            .parse()?;
-        let url = named.origin().ascii_serialization().parse()?;
-        Ok(Some(Place { url, may_be_private: is_private && host.place.may_be_private }))
+        ensure!(document.id == **did, "the document is of another DID");
+        Ok(Some(document))
     }
 }
 

@@ -2,6 +2,8 @@
 //! and run such a server, so every request is guarded, paced and bounded.
 
 mod directory;
+#[cfg(feature = "server")]
+pub mod handles;
 mod hosts;
 mod pace;
 mod records;

@@ -19,7 +19,7 @@ use crate::{
     insight::history::row::{Action, Kind, Party, Row},
 };
 
-const FORMAT: Format = Format { magic: b"BSIEVEHX", version: 1 };
+const FORMAT: Format = Format { magic: b"BSIEVEHX", version: 2 };
 /// With 720 segments, a month of hourly ones, this opens fewer than one in vain.
 const FALSE_POSITIVE_RATE: f64 = 0.001;
 const TERMS_PER_PAGE: usize = 256;
@@ -64,6 +64,9 @@ pub struct Projection {
     actions: Vec<Action>,
     actors: Vec<[u8; 8]>,
     subjects: Vec<[u8; 8]>,
+    kinds: Vec<Kind>,
+    /// Only for the rows that have one.
+    lists: Vec<[u8; 8]>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,13 +75,16 @@ pub struct Projected {
     pub action: Action,
     pub actor: u64,
     pub subject: u64,
+    pub kind: Kind,
+    pub list: Option<u64>,
 }
 
 impl Projected {
     pub fn of(row: &Row, seed: u64) -> Self {
         let (actor, subject) =
             (Party::Actor.hash(&row.actor, seed), Party::Subject.hash(&row.subject, seed));
-        Self { time: row.time, action: row.action, actor, subject }
+        let list = row.name(Party::List).map(|list| Party::List.hash(list, seed));
+        Self { time: row.time, action: row.action, actor, subject, kind: row.kind, list }
     }
 }
 
@@ -104,10 +110,15 @@ impl Sidecars {
                 }
                 bitmaps.kinds[row.kind as usize].insert(number);
                 bitmaps.actions[row.action as usize].insert(number);
-                let Projected { time, action, actor, subject } = Projected::of(row, header.seed);
+                let Projected { time, action, actor, subject, kind, list } =
+                    Projected::of(row, header.seed);
                 projection
                     .time_steps
                     .push(time.0.wrapping_sub(std::mem::replace(&mut previous, time.0)));
+                projection.kinds.push(kind);
+                projection
+                    .lists
+                    .extend((kind != Kind::Block).then(|| list.unwrap_or(0).to_le_bytes()));
                 projection.actions.push(action);
                 projection.actors.push(actor.to_le_bytes());
                 projection.subjects.push(subject.to_le_bytes());
@@ -156,19 +167,28 @@ impl Sidecars {
     }
 
     pub fn projection(&self, file: &File, block: usize) -> Result<Vec<Projected>> {
-        let Projection { time_steps, actions, actors, subjects } =
+        let Projection { time_steps, actions, actors, subjects, kinds, lists } =
             self.layout.directory.read(file, 1 + block)?;
-        let mut time = 0i64;
-        let to_row = |(((step, action), actor), subject)| {
+        let (mut time, mut lists) = (0i64, lists.into_iter().map(u64::from_le_bytes));
+        let to_row = |((((step, action), actor), subject), kind)| {
             time = time.wrapping_add(step);
             Projected {
                 time: Micros(time),
                 action,
                 actor: u64::from_le_bytes(actor),
                 subject: u64::from_le_bytes(subject),
+                kind,
+                list: if kind == Kind::Block { None } else { lists.next() },
             }
         };
-        Ok(time_steps.into_iter().zip(actions).zip(actors).zip(subjects).map(to_row).collect())
+        Ok(time_steps
+            .into_iter()
+            .zip(actions)
+            .zip(actors)
+            .zip(subjects)
+            .zip(kinds)
+            .map(to_row)
+            .collect())
     }
 
     /// The page of posting lists on which a name with this hash would be.
