@@ -23,7 +23,7 @@ pub const PAGE: usize = 100;
 pub const POSITIVES: f64 = 0.01;
 
 pub fn network(edges: usize) -> Network {
-    Network { seed: 1, edges: edges as u64 }
+    Network { seed: 1, edges: edges as u64, ends: None }
 }
 
 #[derive(Clone, Copy)]

@@ -25,7 +25,7 @@ pub struct NetworkArgs {
 
 impl From<NetworkArgs> for Network {
     fn from(NetworkArgs { edges, seed }: NetworkArgs) -> Self {
-        Self { seed, edges }
+        Self { seed, edges, ends: None }
     }
 }
 
@@ -43,9 +43,13 @@ pub async fn demo(args: DemoArgs) -> Result<()> {
         args.listen.ip().is_loopback(),
         "the demo has no tokens, so it listens only on loopback"
     );
-    let (network, signal) = (Network::from(args.network), shutdown_signal()?);
+    let (network, signal) = (
+        Network { ends: Some(crate::graph::Micros::now().0 as u64), ..args.network.into() },
+        shutdown_signal()?,
+    );
     let listener = bind(([127, 0, 0, 1], 0).into())?;
     let stream = format!("ws://{}/subscribe", listener.local_addr()?);
+    let directory = format!("http://{}", listener.local_addr()?);
     tokio::spawn(sim::serve(listener, network, 20, None));
 
     let folder = tempfile::Builder::new().prefix("blocksieve-demo-").tempdir()?;
@@ -63,7 +67,9 @@ pub async fn demo(args: DemoArgs) -> Result<()> {
         "--counts",
         "--list-search",
         "--history",
-        "1d",
+        "30d",
+        "--directory",
+        &directory,
     ];
     let service = from_flags::<ServeArgs>(flags)?.start().await?;
     let url = service.url.clone();
@@ -96,7 +102,7 @@ async fn introduce(network: Network, url: String) -> Result<()> {
     let (events, accounts) = (HumanCount(network.edges), HumanCount(network.accounts().into()));
     println!(
         r#"
-Loaded {events} events among {accounts} synthetic accounts. Open {url}, or try:
+Loaded {events} events among {accounts} synthetic accounts. Open {url} and look up user0.test, or try:
 
   # Blocked, and not blocked
   curl '{url}/v1/blocked?subject={blocked}&by={viewer}'

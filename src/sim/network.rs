@@ -17,6 +17,8 @@ pub struct Network {
     pub seed: u64,
     /// The length of the history. Nearly every event adds an edge.
     pub edges: u64,
+    /// If set, the history is spread over the eight days before this time, in microseconds.
+    pub ends: Option<u64>,
 }
 
 /// Accounts and lists are numbers. A record's key is the number of the event that made it.
@@ -69,13 +71,32 @@ impl Network {
 
     /// The cursor of the history's last event.
     pub fn last_cursor(&self) -> u64 {
-        EPOCH_MICROS + self.edges.saturating_sub(1)
+        self.time_of(self.edges.saturating_sub(1))
+    }
+
+    fn step(&self) -> u64 {
+        (8 * 86_400_000_000 / self.edges).max(1)
+    }
+
+    fn time_of(&self, event: u64) -> u64 {
+        match self.ends {
+            Some(end) if event < self.edges => end - (self.edges - event) * self.step(),
+            _ => EPOCH_MICROS + event,
+        }
+    }
+
+    /// Those of the history, and those of the live events.
+    pub fn everyone(&self) -> impl Iterator<Item = u32> {
+        (0..self.accounts()).flat_map(|account| [account, account | FIRST_LIVE_ACCOUNT])
     }
 
     /// The first event at or after a cursor. Those from `edges` on are live, and are numbered by
     /// the microsecond in which they happen.
     pub fn event_at(&self, cursor: u64) -> u64 {
-        cursor.saturating_sub(EPOCH_MICROS)
+        match self.ends {
+            Some(end) if cursor < end => self.edges.saturating_sub((end - cursor) / self.step()),
+            _ => cursor.saturating_sub(EPOCH_MICROS),
+        }
     }
 
     fn random(&self, purpose: u64, number: u64) -> Rng {
@@ -161,7 +182,7 @@ impl Network {
     pub fn rkey(&self, event: u64, op: Op) -> String {
         match op {
             Op::List { list, .. } => format!("list{list}"),
-            _ => Rev((EPOCH_MICROS + event) << 10).to_string(),
+            _ => Rev(self.time_of(event) << 10).to_string(),
         }
     }
 
@@ -179,7 +200,7 @@ impl Network {
 
     /// An event as Jetstream v1 sends it.
     pub fn json(&self, event: u64) -> String {
-        let time = EPOCH_MICROS + event;
+        let time = self.time_of(event);
         let (made_by, op) = match self.op(event) {
             Op::Undo { event: earlier } => (earlier, self.op(earlier)),
             op => (event, op),

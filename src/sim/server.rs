@@ -42,6 +42,8 @@ struct Host {
     /// The number of the first live event on v2's socket.
     first_live: u64,
     archive: OnceCell<Arc<Archive>>,
+    /// Each DID's number, for the directory.
+    numbers: OnceCell<HashMap<String, u32>>,
     /// Given if the archive is to be like the hosted one.
     meter: Option<Meter>,
     /// Its blocks are then slow to make, and are kept.
@@ -60,6 +62,7 @@ pub async fn serve(
         live_step,
         first_live: now(network),
         archive: OnceCell::new(),
+        numbers: OnceCell::new(),
         meter: quota.map(Meter::new),
         blocks: Mutex::default(),
     });
@@ -116,6 +119,35 @@ impl Host {
             query.find(|(name, _)| name == wanted).and_then(|(_, value)| value.parse::<u64>().ok())
         };
         match request.uri().path().rsplit('.').next() {
+            // It is the network's directory too, where account 7 is user7.test.
+            Some("resolveHandle") => {
+                let handle = request
+                    .uri()
+                    .query()
+                    .and_then(|query| query.strip_prefix("handle=user")?.strip_suffix(".test"));
+                Ok(Json(
+                    json!({"did": self.network.did(handle.context("no such handle")?.parse()?)}),
+                )
+                .into_response())
+            }
+            Some(path) if path.starts_with("/did:plc:") => {
+                let everyone = async || {
+                    self.network
+                        .everyone()
+                        .map(|account| (self.network.did(account), account))
+                        .collect()
+                };
+                let number = self
+                    .numbers
+                    .get_or_init(everyone)
+                    .await
+                    .get(&path[1..])
+                    .context("no such DID")?;
+                Ok(Json(
+                    json!({"id": path[1..], "alsoKnownAs": [format!("at://user{number}.test")]}),
+                )
+                .into_response())
+            }
             Some("planSnapshot") => {
                 let body = Limited::new(request.into_body(), 1 << 16)
                     .collect()
