@@ -2,63 +2,152 @@
 // for each "please" and does as it says.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { chromium } from "playwright-core";
 
 const [url, token] = process.argv.slice(2);
+const [ALICE, BOB] = ["alice", "bob"].map((name) => `did:plc:${name.padEnd(24, "7")}`);
 const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-try {
-  const page = await browser.newPage({ viewport: { width: 390, height: 800 } });
-  page.setDefaultTimeout(60_000);
-  const problems = [];
-  page.on("pageerror", (error) => problems.push(error.message));
-  page.on("request", (request) => /^(data:|http:\/\/127\.0\.0\.1:)/.test(request.url()) || problems.push(request.url()));
-  const sees = async (...texts) => {
-    for (const text of texts) await page.getByText(text).locator("visible=true").first().waitFor();
-  };
-  const submit = async (button, fields) => {
-    for (const [label, text] of Object.entries(fields)) await page.getByLabel(label, { exact: true }).fill(text);
-    await page.getByRole("button", { name: button, exact: true }).click();
-  };
-  await page.goto(url);
+const page = await browser.newPage({ viewport: { width: 390, height: 800 }, timezoneId: "UTC" });
+page.setDefaultTimeout(60_000);
 
+const sees = async (...texts) => {
+  for (const text of texts) await page.getByText(text).locator("visible=true").first().waitFor();
+};
+const submit = async (button, fields) => {
+  for (const [label, text] of Object.entries(fields)) await page.getByLabel(label, { exact: true }).fill(text);
+  await page.getByRole("button", { name: button, exact: true }).click();
+};
+const explain = (other, viewer = "@alice.test") => submit("Explain", { Viewer: viewer, "Other account or post": other });
+const lookUp = (text) => submit("Look up", { "Account, list or words": text });
+const listing = (title) => page.locator(".listing", { has: page.getByRole("heading", { name: title }) });
+const holds = (condition, argument) => page.waitForFunction(condition, argument);
+
+async function signsIn() {
   await submit("Use it", { "Bearer token": "not-the-right-token" });
   await sees("That token was refused");
-  await submit("Use it", { "Bearer token": token });
-  await sees("Answers may be incomplete", "older records were never loaded", "reader", /^connected$/);
+  assert.equal(await page.evaluate(() => document.activeElement.id), "token");
 
-  const explain = (other, viewer = "did:web:a") => submit("Explain", { Viewer: viewer, "Other account or post": other });
-  await explain("https://bsky.app/profile/did:web:b/post/3l3qo2vutsw2b");
-  await sees("They block the viewer.", "because the list was deleted", /Block at:.*block\/r1/);
+  // The refusal of the wrong token is still on its way when the right one is entered.
+  let arrive;
+  const asked = new Promise((resolve) => void page.route("**/v1/status?", (route) => resolve((arrive = route)), { times: 1 }));
+  await asked;
+  await page.evaluate(() => {
+    globalThis.verdicts = [];
+    const verdict = document.getElementById("verdict");
+    new MutationObserver(() => globalThis.verdicts.push(verdict.textContent)).observe(verdict, { childList: true });
+  });
+  await submit("Use it", { "Bearer token": `\u202aBearer ${token}\u202c` });
+  await sees("older records were never loaded", "reader", /^connected$/, /lag \d/);
+  await arrive.continue().catch(() => {});
+  await page.waitForResponse("**/v1/status?");
+  await page.waitForResponse("**/v1/status?");
+  const verdicts = await page.evaluate(() => globalThis.verdicts);
+  assert(!verdicts.includes("That token was refused") && verdicts.every((each, at) => each !== verdicts[at - 1]), `${verdicts}`);
+}
+
+async function explainsPairs() {
+  await explain(`bsky.app/profile/${BOB}`);
+  await sees("They block the viewer.", "because the list was deleted", /Block at:.*block\/r1/, /As of \d+ \w+ 20\d\d.* UTC/, "@bob.test");
   await explain("did:web:c");
-  await sees("No block is known, but");
+  await sees("No block is known, but", "Answers may be incomplete, so this may be out of date");
   await explain("did:plc:ewvi7nxzyoun6zhxrhs64oi");
   await sees("has 24 characters");
+  await explain("https://bsky.app/profile/did:web:host.test%3A8443");
+  await sees("The viewer blocks them.");
   console.log("please backfill");
   await sees(/^Ready$/);
-  await explain("did:web:b.", "@alice.test");
-  await sees("They block the viewer.");
+  await explain("did:web:d.", `\u202a${ALICE}\u202c`);
+  await page.locator("#explanation").getByRole("link", { name: "<img src=x> Spammers" }).waitFor();
   await page.getByLabel("Viewer", { exact: true }).fill("did:web:x");
-  assert.equal(await page.getByText("They block the viewer.").count(), 0);
+  assert.equal(await page.locator("#explanation *").count(), 0);
   await explain("did:web:c");
   await sees(/^No block\.$/);
+  await page.getByRole("link", { name: "Change the token" }).click();
+  await submit("Use it", { "Bearer token": token });
+  assert.equal(await page.locator("#explanation *").count(), 0);
+}
 
-  await submit("Look up", { "Account, list or words": "spammer" });
+async function findsAccountsAndLists() {
+  await listing("Most blocked").getByText("by 31 people").waitFor();
+  await sees(/Changes before .* are unknown/, "+1");
+  await lookUp("spam");
   await page.getByRole("link", { name: "<img src=x> Spammers" }).click();
-  await sees("Members", "Subscribers", "did:web:d");
-  await page.getByRole("link", { name: "did:web:a" }).click();
-  await sees("Blocked by 1 directly, and by 1 through lists", "did:web:b", "<img src=x> Spammers");
-  await page.locator("#found svg rect").first().waitFor();
+  await sees("Members", "did:web:d", "(suspended)");
+  await lookUp("nonsense/and more");
+  await sees("Paste a handle");
+  await lookUp("\u202aalice.test\u202c");
+  await sees("Blocked directly by 31, and blocks 1", "1 subscription;", "■ 31 added", "host.test%3A8443", "(a list with no name)");
+  assert.deepEqual([await page.title(), await page.locator("#wanted").inputValue()], ["@alice.test · blocksieve", "alice.test"]);
+  await listing("Newest blockers").locator("li").first().getByText("@bob.test").waitFor();
+  assert((await page.getByRole("link", { name: "Fałszywe" }).boundingBox()).height < 100);
+  await page.getByLabel("History of the last").selectOption("7 days");
+  await page.locator("#found svg rect.reads").first().waitFor();
   assert.equal(await page.locator("img").count(), 0);
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
   if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT, fullPage: true });
+}
 
+async function pagesAndDownloads() {
+  const blockers = listing("All blockers");
+  await blockers.locator("li").nth(24).waitFor();
+  let held;
+  await page.route("**/v1/blocks?*cursor*", (route) => (held = route), { times: 1 });
+  await blockers.getByRole("button", { name: "More" }).click();
+  await blockers.getByText("Waiting…").waitFor();
+  while (!held) await page.waitForTimeout(10);
+  await held.abort();
+  await sees("The instance could not be reached.");
+  await blockers.getByRole("button", { name: "Try again" }).click();
+
+  const last = blockers.locator("li").nth(30).getByRole("link");
+  await last.scrollIntoViewIfNeeded();
+  const place = await page.evaluate(() => scrollY);
+  await last.click();
+  await holds(() => document.title.startsWith("did:web:p") && Math.abs(document.getElementById("look-up").getBoundingClientRect().top) < 50);
+  await page.goBack();
+  await holds((wanted) => Math.abs(scrollY - wanted) < 5, place);
+  assert.equal(await blockers.locator("li").count(), 31);
+
+  const csv = async (title) => {
+    const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: `Download ${title} as CSV` }).click()]);
+    return readFileSync(await file.path(), "utf8");
+  };
+  const lines = (await csv("All blockers")).split("\r\n");
+  assert.deepEqual([lines.length, lines[0]], [33, "\ufeffactor,handle,status,createdAt,uri"]);
+  assert(lines[1].startsWith(`"${BOB}","bob.test","active"`), lines[1]);
+  assert.match(await csv("Lists that it is on"), /,"'=1\+1 Fałszywe\n/);
+}
+
+async function keepsASelection() {
+  await page.locator("#sources code").first().selectText();
+  await page.waitForResponse("**/v1/status?");
+  await page.waitForResponse("**/v1/status?");
+  assert.match(await page.evaluate(() => getSelection().toString()), /^ws:/);
+  await page.evaluate(() => getSelection().removeAllRanges());
+}
+
+async function showsOutages() {
+  await explain("did:web:c");
+  await sees(/^No block\.$/);
   console.log("please end the stream");
-  await sees("Answers may be incomplete", "the stream is down or behind", "not connected");
+  await sees("Answers may be incomplete", "the stream is down or behind", "not connected", "so this may be out of date");
   console.log("please freeze the service");
-  await sees("Not answering", /Figures from \d+/);
+  await sees("Not answering", "did not answer within 4 seconds", /Figures from \d+/, "? pairs checked");
+  // The line stops, and the time since is grey.
+  const widths = await page.locator("#rates svg").evaluate((svg) => [svg.querySelector("polyline:last-of-type").getBBox(), svg.viewBox.baseVal].map((box) => box.x + box.width));
+  assert(widths[0] < widths[1] - 10, `${widths}`);
   console.log("please stop the service");
-  assert.equal(await page.locator(".good:visible").count(), 0);
+  assert.equal(await page.locator(":not(.doubted *).good:visible").count(), 0);
+}
+
+try {
+  const problems = [];
+  page.on("pageerror", (error) => problems.push(error.message));
+  page.on("request", (request) => /^(data:|blob:|http:\/\/127\.0\.0\.1:)/.test(request.url()) || problems.push(request.url()));
+  await page.goto(url);
+  for (const job of [signsIn, explainsPairs, findsAccountsAndLists, pagesAndDownloads, keepsASelection, showsOutages]) await job();
   assert.deepEqual(problems, []);
 } finally {
   await browser.close();

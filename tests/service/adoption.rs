@@ -61,25 +61,30 @@ async fn node_runs_the_typescript_example() {
 async fn node_drives_a_readers_page_in_chromium_on_cql() {
     let (site, token) = (Site::cql().await, "a-token-for-the-page");
     let (trolls, spam) = (list_uri("o", "trolls"), list_uri("o", "spam"));
+    let (alice, bob) = (http::plc("alice"), http::plc("bob"));
+    let named = |rkey, name: &str| {
+        put("o", "list", rkey, 1, json!({"name": name, "purpose": "app.bsky.graph.defs#modlist"}))
+    };
     let events = [
         delete("o", "list", "trolls", 2),
-        item("o", &trolls, "b", "i1", 1),
-        subscribe("a", &trolls, "s1", 1),
-        block("b", "a", "r1", 1),
-        put(
-            "o",
-            "list",
-            "spam",
-            1,
-            json!({"name": "<img src=x> Spammers", "purpose": "app.bsky.graph.defs#modlist"}),
-        ),
-        item("o", &spam, "a", "i2", 1),
+        item("o", &trolls, &bob, "i1", 1),
+        subscribe(&alice, &trolls, "s1", 1),
+        block(&bob, &alice, "r1", 1),
+        block(&alice, "host.test%3A8443", "r1", 1),
+        named("spam", "<img src=x> Spammers"),
+        named("blank", " \u{200b}\u{3164}"),
+        named("long", &"=1+1 Fałszywe\n".repeat(50)),
+        item("o", &spam, &alice, "i2", 1),
+        item("o", &list_uri("o", "blank"), &alice, "i3", 1),
+        item("o", &list_uri("o", "long"), &alice, "i4", 1),
         subscribe("d", &spam, "s2", 1),
+        account("d", "suspended"),
     ];
+    let events = (0..30).map(|n| block(&format!("p{n}"), &alice, "r", 1)).chain(events);
     let stream = Replay::new(V1).await;
     let writer = site.serve(&[&stream.flags()[..], &["--quiet-stream"]].concat()).await;
     writer.reached(stream.extend(events)).await;
-    let resolver = http::Upstream::new(None, |_| axum::Json(json!({"did": did("a")}))).await;
+    let directory = http::Upstream::handles().await;
     let (other_site, tokens) = (Site::on(site.store.clone()), format!("{token}:check,investigate"));
     let flags = [
         "--tokens",
@@ -88,8 +93,8 @@ async fn node_drives_a_readers_page_in_chromium_on_cql() {
         "--list-search",
         "--history",
         "1d",
-        "--resolver",
-        &resolver.url,
+        "--directory",
+        &directory.url,
         "--max-lag",
         "3s",
     ];

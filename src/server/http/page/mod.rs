@@ -14,8 +14,12 @@ const PAGE: &str = concat!(
     include_str!("page.html"),
     "<script type=\"module\">\n",
     include_str!("shared.js"),
+    include_str!("names.js"),
+    include_str!("listings.js"),
+    include_str!("charts.js"),
     include_str!("look-up.js"),
     include_str!("explain.js"),
+    include_str!("traffic.js"),
     include_str!("status.js"),
     "</script>\n"
 );

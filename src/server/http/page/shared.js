@@ -2,63 +2,62 @@
 // The page's scripts are joined into one module. Everything from the server is written as text nodes,
 // so that it stays text.
 
-const TIMEOUT_MS = 4000;
+/** @typedef {string | Node} Content */
+
 let token = "";
 /** What the instance has turned on. @type {string[]} */
 let features = [];
 
+/** @type {Record<string, string>} */
+const CAVEATS = {
+  noBackfill: "older records were never loaded whole",
+  oneHost: "only one server was loaded, so outsiders' blocks and lists are missing",
+  gap: "the stream has a gap that no backfill has healed",
+  behind: "the stream is down or behind, so the latest blocks may be missing",
+  noMutes: "nothing supplies mutes",
+};
+
 const byId = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 const count = (/** @type {number} */ value) => Math.round(value).toLocaleString("en");
 const messageOf = (/** @type {unknown} */ error) => /** @type {Error} */ (error).message;
+const TIME = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
+const when = (/** @type {string | number} */ time) => TIME.format(new Date(time));
 
-/** @param {string} tag @param {string | (string | Node)[]} content */
+/** @param {string} tag @param {string | Content[]} content */
 function element(tag, content, className = "") {
   const made = Object.assign(document.createElement(tag), { className });
   made.append(...(Array.isArray(content) ? content : [content]));
   return made;
 }
 
-/** @param {string} path @param {Record<string, string>} query @returns {Promise<any>} */
-async function get(path, query = {}, timeout = 30_000) {
-  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
-  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal: AbortSignal.timeout(timeout) });
-  const body = await reply.json();
-  if (!reply.ok) throw new Error(body.message, { cause: reply.status });
-  return body;
-}
-
-/** A pasted identifier or link, as a DID, a handle or an at:// URI. @param {string} pasted */
-function tidied(pasted) {
-  const text = pasted.trim().replace(/^[@"'<(]+|[.,;"'>)]+$/g, "");
-  const [, name, list] = /^https:\/\/[^/]+\/profile\/([^/?#]+)(?:\/lists\/([^/?#]+))?/.exec(text) ?? [];
-  if (!name) return text;
-  return list ? `at://${decodeURIComponent(name)}/app.bsky.graph.list/${list}` : decodeURIComponent(name);
-}
-
-/** The DID that something pasted stands for. @param {string} pasted @returns {Promise<string>} */
-async function didOf(pasted) {
-  const name = tidied(pasted).replace(/^at:\/\//, "").split("/")[0];
-  if (name.startsWith("did:plc:") && !/^did:plc:[a-z2-7]{24}$/.test(name)) {
-    throw new Error(`${name} can be no account: a did:plc has 24 characters, from a to z and 2 to 7.`);
-  }
-  if (name.startsWith("did:")) return name;
-  if (!features.includes("resolver")) throw new Error(`"${name}" is not a DID, and this instance has no --resolver for handles.`);
-  return (await get("v1/resolve", { handle: name })).did;
-}
-
 /**
- * Gives a function that fills a place with what some work makes, unless it has been called again since.
- * @param {string} id
+ * Fails in our own words, with the status as the cause.
+ * @param {string} path @param {Record<string, string> | string[][]} query @returns {Promise<any>}
  */
-function latestOnly(id) {
-  let calls = 0;
-  return async (/** @type {() => Promise<Node[]>} */ work) => {
-    const call = ++calls;
-    byId(id).replaceChildren();
-    const made = await work().catch((error) => [element("p", messageOf(error), "bad")]);
-    if (call === calls) byId(id).replaceChildren(...made);
-  };
+async function get(path, query = {}, timeout = 60_000) {
+  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
+  const signal = AbortSignal.timeout(timeout);
+  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal }).catch(() => undefined);
+  const body = await reply?.json().catch(() => undefined);
+  if (reply?.ok && body) return body;
+  if (signal.aborted) throw new Error(`The instance did not answer within ${timeout / 1000} seconds.`);
+  if (!reply) throw new Error("The instance could not be reached.");
+  const said = reply.status === 401 ? "enter a token above" : (body?.message ?? `the instance gave no readable answer (status ${reply.status})`);
+  const message = said.replace(/^(handle|actor|other|q): /, "").replace(/^(?!did:)[a-z]/, (/** @type {string} */ letter) => letter.toUpperCase());
+  throw new Error(message.endsWith(".") ? message : `${message}.`, { cause: reply.status });
 }
+
+/** A place that says it is waiting, and then holds what the work makes. @param {() => Promise<Content[]>} work */
+function later(work) {
+  const place = element("div", [element("p", [element("small", "Waiting…")])]);
+  const failed = (/** @type {unknown} */ error) => [element("p", messageOf(error), "bad")];
+  void work().catch(failed).then((made) => place.replaceChildren(...made));
+  return place;
+}
+
+/** Says how to turn a feature on, if it is off. @param {string} feature @param {string} what @param {string} flag */
+const unlessOn = (feature, what, flag) =>
+  features.includes(feature) ? undefined : element("p", [element("small", `To see ${what}, start the instance with ${flag}.`)]);
 
 /** @param {string} tag @param {Record<string, string | number>} attributes */
 function shape(tag, attributes, text = "") {
@@ -73,12 +72,16 @@ function shape(tag, attributes, text = "") {
  * @param {string} place @param {string} label @param {[number, number][]} ticks each a value and its height, from 0 to 1
  */
 function axes(place, label, ticks) {
-  const [left, width] = [64, byId(place).clientWidth];
+  const [left, width] = [48, byId(place).clientWidth];
   const svg = shape("svg", { viewBox: `0 0 ${width} 160`, role: "img", "aria-label": label });
-  const x = (/** @type {number} */ share) => left + (width - left) * share;
+  const x = (/** @type {number} */ share) => left + (width - left) * Math.min(1, Math.max(0, share));
   const y = (/** @type {number} */ share) => 140 - 130 * share;
   for (const [value, share] of ticks) {
     svg.append(shape("line", { x1: left, x2: width, y1: y(share), y2: y(share) }), shape("text", { y: y(share) + 4 }, count(value)));
   }
-  return { svg, x, y };
+  /** Greys out a span about which nothing is known. @param {number} from @param {number} to */
+  const shade = (from, to) => svg.prepend(shape("rect", { class: "unknown", x: x(from), y: y(1), width: x(to) - x(from), height: y(0) - y(1) }));
+  /** @param {string} first @param {string} last */
+  const ends = (first, last) => svg.append(shape("text", { x: x(0), y: 156 }, first), shape("text", { x: x(1), y: 156, "text-anchor": "end" }, last));
+  return { svg, x, y, shade, ends };
 }

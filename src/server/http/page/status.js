@@ -4,7 +4,6 @@
 /**
  * @typedef {{noticed: string, cause: string, remedy: string}} Gap
  * @typedef {{url: string, connected: boolean, lastError: ?string, lagSeconds: ?number, events: number, rejected: number, gapDetails: Gap[]}} Source
- * @typedef {{pairs: number, storePairs: number, storeReads: number}} Lookups
  * @typedef {object} Status
  * @property {boolean} ready
  * @property {?string} notReady
@@ -21,19 +20,14 @@
  * @property {Source[]} sources
  */
 
-const SECONDS_SHOWN = 60;
-/** @type {Record<string, string>} */
-const CAVEATS = {
-  noBackfill: "older records were never loaded whole",
-  oneHost: "only one server was loaded, so outsiders' blocks and lists are missing",
-  gap: "the stream has a gap that no backfill has healed",
-  behind: "the stream is down or behind, so the latest blocks may be missing",
-  noMutes: "nothing supplies mutes",
-};
+const TIMEOUT_MS = 4000;
+
+/** A redraw would wipe the selection. @param {string} id */
+const isSelected = (id) => getSelection()?.isCollapsed === false && getSelection()?.containsNode(byId(id), true);
 
 /** @param {string} id @param {string} text @param {boolean} [isGood] */
 function show(id, text, isGood) {
-  byId(id).textContent = text;
+  if (byId(id).textContent !== text && !isSelected(id)) byId(id).textContent = text;
   if (isGood !== undefined) byId(id).className = isGood ? "good" : "warn";
 }
 
@@ -47,8 +41,14 @@ function lag(seconds) {
 
 /** @param {string} verdict @param {string} className @param {string[]} reasons */
 function judge(verdict, className, reasons) {
-  Object.assign(byId("verdict"), { textContent: verdict, className });
-  byId("reasons").replaceChildren(...reasons.map((reason) => element("li", reason)));
+  // A screen reader says the verdict whenever it is written.
+  const hasChanged = byId("verdict").textContent !== verdict;
+  if (hasChanged) byId("verdict").textContent = verdict;
+  byId("verdict").className = className;
+  if (hasChanged || (byId("reasons").textContent !== reasons.join("") && !isSelected("reasons"))) {
+    byId("reasons").replaceChildren(...reasons.map((reason) => element("li", reason)));
+  }
+  shareDoubt(className === "good" ? "" : verdict);
 }
 
 /** @param {Source} source */
@@ -56,6 +56,7 @@ const troubleOf = ({ lastError }) => `not connected${lastError ? `: ${lastError}
 
 /** @param {Status} status */
 function showVerdict({ notReady, caveats, sources }) {
+  show("lag", sources.length ? `· lag ${lag(sources[0].lagSeconds)}` : "");
   const reasons = caveats.filter((name) => name !== "noMutes").map((name) => CAVEATS[name] ?? name);
   reasons.push(...sources.filter((source) => !source.connected).map((source) => `${source.url} is ${troubleOf(source)}`));
   if (notReady) judge("Not ready", "bad", [notReady, ...reasons]);
@@ -92,53 +93,36 @@ function showStatus({ role, version, position, warmUp, filter, coverage, account
     ...source.gapDetails.map((gap) => element("p", `${gap.noticed}: ${gap.cause}; ${gap.remedy}.`, "warn")),
   ]);
   if (coverage.load) blocks.push(element("p", `Now ${coverage.load}.`, "warn"));
-  byId("sources").replaceChildren(...(blocks.length ? blocks : ["None: this instance follows only its store."]));
-}
-
-/** @type {{pairs: number, reads: number}[]} */
-const rates = [];
-/** @type {(Lookups & {time: number}) | undefined} */
-let previous;
-
-/** On a logarithmic scale, since reads are a thousandth of checks. @param {Lookups} lookups */
-function chart(lookups) {
-  const now = { ...lookups, time: performance.now() };
-  if (previous && now.pairs >= previous.pairs) {
-    const seconds = (now.time - previous.time) / 1000;
-    rates.push({ pairs: (now.pairs - previous.pairs) / seconds, reads: (now.storeReads - previous.storeReads) / seconds });
-  }
-  previous = now;
-  rates.splice(0, rates.length - SECONDS_SHOWN);
-  const decades = Math.ceil(Math.log10(Math.max(100, ...rates.flatMap(({ pairs, reads }) => [pairs, reads]))));
-  const ticks = Array.from({ length: decades + 1 }, (_, decade) => /** @type {[number, number]} */ ([10 ** decade, decade / decades]));
-  const { svg, x, y } = axes("rates", "Pairs checked and store reads, on a logarithmic scale", ticks);
-  for (const series of /** @type {const} */ (["pairs", "reads"])) {
-    const points = rates.map((rate, at) => `${x(1 - (rates.length - 1 - at) / (SECONDS_SHOWN - 1))},${y(Math.log10(Math.max(rate[series], 1)) / decades)}`);
-    svg.append(shape("polyline", { class: series, points: points.join(" ") }));
-  }
-  byId("rates").replaceChildren(svg);
-  show("pair-rate", `■ ${count(rates.at(-1)?.pairs ?? 0)} pairs checked`);
-  show("read-rate", `■ ${count(rates.at(-1)?.reads ?? 0)} store reads`);
+  if (!isSelected("sources")) byId("sources").replaceChildren(...(blocks.length ? blocks : ["None: this instance follows only its store."]));
 }
 
 /** When the figures were read. @type {number | undefined} */
 let figuresTime;
+/** The token with which the lookups were last shown. @type {string | undefined} */
+let acceptedToken;
 
 async function refresh() {
-  try {
-    /** @type {Status} */
-    const status = await get("v1/status", {}, TIMEOUT_MS);
-    [features, figuresTime] = [status.features, Date.now()];
-    showVerdict(status);
-    showStatus(status);
-    chart(status.lookups);
-    byId("figures").className = "";
-  } catch (error) {
-    byId("figures").className = "stale";
-    for (const good of document.querySelectorAll(".good")) good.classList.remove("good");
-    if (/** @type {Error} */ (error).cause !== 401) return judge("Not answering", "bad", [messageOf(error)]);
+  const used = token;
+  /** @type {Status | Error} */
+  const status = await get("v1/status", {}, TIMEOUT_MS).catch((error) => error);
+  // It says nothing of a token that was entered meanwhile.
+  if (used !== token) return;
+  byId("figures").className = status instanceof Error ? "stale" : "";
+  if (status instanceof Error) {
+    for (const good of byId("figures").querySelectorAll(".good")) good.classList.remove("good");
+    byId("lag").textContent = "";
+    if (status.cause !== 401) return judge("Not answering", "bad", [status.message]);
     byId("sign-in").hidden = false;
-    judge(token ? "That token was refused" : "A token is needed", "warn", []);
+    return judge(token ? "That token was refused" : "A token is needed", "warn", []);
+  }
+  [features, figuresTime] = [status.features, Date.now()];
+  showVerdict(status);
+  showStatus(status);
+  noteTraffic(status.lookups);
+  if (acceptedToken !== token) {
+    acceptedToken = token;
+    [byId("sign-in").hidden, byId("change-token").hidden] = [true, !token];
+    reload();
   }
 }
 
@@ -148,17 +132,26 @@ async function keepRefreshing() {
 }
 
 setInterval(() => {
-  if (figuresTime) show("age", `Figures from ${lag(Math.round((Date.now() - figuresTime) / 1000)).replace(".0", "")} ago`);
+  const age = figuresTime ? Math.round((Date.now() - figuresTime) / 1000) : 0;
+  show("age", age > 2 ? `Figures from ${lag(age).replace(".0", "")} ago` : "");
+  if (!isSelected("rates")) drawTraffic();
 }, 500);
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  // A header can carry nothing else.
-  token = byId("token").value.trim().replace(/[^!-~]/g, "?");
-  [byId("sign-in").hidden, byId("change-token").hidden] = [true, false];
-  void refresh().then(route);
+  // A header can carry nothing else, and copying adds invisible marks.
+  token = byId("token").value.replace(/\p{Cf}/gu, "").trim().replace(/^bearer\s+/i, "").replace(/[^!-~]/g, "?");
+  // What one token was shown, the next may not see.
+  [acceptedToken, visit] = [undefined, 0];
+  visited.clear();
+  byId("found").replaceChildren();
+  showExplanation();
+  judge("Asking…", "", []);
+  byId("token").focus();
+  void refresh();
 };
 byId("change-token").onclick = (event) => {
   event.preventDefault();
   byId("sign-in").hidden = false;
+  byId("token").focus();
 };
-void keepRefreshing().then(route);
+void keepRefreshing();
