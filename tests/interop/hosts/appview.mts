@@ -24,7 +24,7 @@ const TABLES = ["actor_block", "list", "list_item", "list_block", "mute", "list_
 
 // It leaves known followers out if they take over 100 ms, so a busy machine would change its views.
 const timeout = AbortSignal.timeout.bind(AbortSignal);
-AbortSignal.timeout = (millis) => timeout(Math.max(millis, 60_000));
+AbortSignal.timeout = (millis) => timeout(millis < 1000 ? 60_000 : millis);
 
 // When it closes its pool, nothing awaits the queries that its background work still has in flight.
 process.on("unhandledRejection", (error) => {
@@ -58,7 +58,7 @@ export class AppView {
 
   /** The PDS must have no accounts yet, or their handles would be looked up in the DNS. */
   static async start(plc: Plc, pds: Pds, postgres: Postgres) {
-    const bsync = await TestBsync.create({ apiKeys: [BSYNC_KEY], dbUrl: postgres.url });
+    const bsync = await TestBsync.create({ apiKeys: [BSYNC_KEY], dbUrl: postgres.url, longPollTimeoutMs: 1000 });
     const bsky = await TestBsky.create({
       plcUrl: plc.url,
       pdsPort: pds.port,
