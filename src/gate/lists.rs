@@ -115,6 +115,11 @@ impl Lists {
         going
     }
 
+    #[inline]
+    pub fn prefetch(&self, subscribers: impl Iterator<Item = NameHash>) {
+        subscribers.for_each(|account| self.subscriptions.prefetch(account));
+    }
+
     pub fn may_be_in_force(&self, list: NameHash) -> bool {
         self.owners.get(list).iter().any(|item| self.inactive.get(item.value).is_empty())
     }

@@ -127,6 +127,11 @@ impl Multimap {
     }
 
     #[inline]
+    pub fn prefetch(&self, key: u64) {
+        prefetch(self.locate(key).1);
+    }
+
+    #[inline]
     fn locate(&self, key: u64) -> (&[Item], &Slot) {
         let Shard { items, slots } = &self.shards[shard_of(key)];
         let slot = slots.get(reduce(key << SHARD_BITS, slots.len()));

@@ -91,6 +91,11 @@ impl View {
             nodes.extend(page.iter().map(|(_, other)| (actor, self.hasher.node(other))));
         }
         let mut keys = Vec::with_capacity(nodes.len());
+        // What the lists will need arrives while the blocks are probed.
+        if let Some(&(actor, _)) = nodes.first() {
+            self.members.line(actor).prefetch();
+            self.lists.prefetch(nodes.iter().take(128).map(|node| node.1).chain([actor]));
+        }
         self.screen_direct(&nodes, asked, &mut keys, &mut maybes);
         self.screen_lists(&nodes, asked, &mut keys, &mut maybes)?;
 

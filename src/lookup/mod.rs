@@ -162,6 +162,9 @@ impl Lookup {
         if maybes.is_empty() {
             return Ok(Vec::new());
         }
+        // Lets the other pages that are ready be screened first, so that reads run back to back with their
+        // code still in the processor's cache.
+        tokio::task::yield_now().await;
         let passed = maybes.chunk_by(|a, b| a.pair == b.pair).count();
         self.counters.store_pairs.fetch_add(passed as u64, Relaxed);
 
