@@ -357,3 +357,20 @@ async fn a_replica_finishes_the_backfill_of_a_killed_writer_on_cql() {
     assert!(replica.process.exit_status().is_none());
     verify(&replica, "6000").await;
 }
+
+/// 0.2.0 was killed while it wrote the rows of `simulate --edges 1000`, having read all of its archive.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_archive_that_the_last_release_had_read_is_not_downloaded_again() {
+    let (site, host) =
+        (Site::embedded().await, Upstream::new(None, |_| reqwest::StatusCode::UNAUTHORIZED).await);
+    crate::released_formats::unpack(
+        &fixture_path("cases/archive-half-written-by-0.2.0.tar.gz"),
+        &site,
+    )
+    .await;
+    let (_, output) = run(site.command("backfill", &["--jetstream", &host.url])).await;
+    assert!(!site.path().join("load").exists(), "{output}");
+    let instance = site.serve(&[]).await;
+    assert_eq!(instance.status().await["coverage"]["backfilled"], true);
+    verify(&instance, "1000").await;
+}

@@ -100,6 +100,19 @@ async fn each_releases_data_directory_and_export_open() {
         let site = Site::embedded().await;
         unpack(&release.join("data.tar.gz"), &site).await;
         opens_whole(&site, &release.join("export.jsonl")).await;
+        if release.join("dump").exists() {
+            let copy = Site::embedded().await;
+            let (succeeded, output) =
+                run(copy.command("import", &[release.join("dump").to_str().unwrap()])).await;
+            assert!(succeeded, "{output}");
+            let instance = copy.serve(&[]).await;
+            let flags = [
+                instance.flags("a", "b").await,
+                instance.flags("a", "c").await,
+                instance.flags("a", "d").await,
+            ];
+            assert_eq!(flags, ["blocking", "blockingByList", ""]);
+        }
     }
 }
 
@@ -185,6 +198,15 @@ async fn this_release_stores_the_sample_graph(site: Site) {
         std::fs::create_dir_all(&folder).unwrap();
         if site.store.is_some() {
             std::fs::write(folder.join("keyspace.jsonl"), site.dump().await).unwrap();
+        } else {
+            assert!(
+                run(site.command(
+                    "dump",
+                    &["--allow", "noBackfill", folder.join("dump").to_str().unwrap()]
+                ))
+                .await
+                .0
+            );
         }
         assert!(
             run(site
