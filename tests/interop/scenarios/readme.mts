@@ -44,7 +44,7 @@ async function loadAndFollow(trial: Trial, maxLag?: number) {
   const lag = maxLag ? ["--max-lag", `${maxLag}s`] : [];
   await trial.blocksieve.start(stream, "--backfill", "--api-key", KEY, ...lag);
   await until("the download is redirected", () => keysAtCdn.length > 0);
-  await isRefusedAs(trial, /load of the archive .* is not finished/, 0);
+  await isRefusedAs(trial, /^noBackfill.*a backfill is running/, 0);
   open(undefined);
   await until("the load is whole", async () => {
     await activity.run(1);
