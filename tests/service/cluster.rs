@@ -98,6 +98,8 @@ impl Cluster {
     /// With the default timeouts, which are what is on trial.
     fn command(&self, user: &str, words: &[&str]) -> Command {
         let mut command = blocksieve();
+        // The few records that it loads are not the network.
+        command.env("BLOCKSIEVE_STRICT", "false");
         command.args(words).args([
             "--store",
             &format!("scylla://127.0.0.1:{PORT}/graph"),
