@@ -25,9 +25,9 @@ impl Coverage {
         match caveat {
             Caveats::NO_BACKFILL if self.running_load().is_none() => {
     format!("{}, or {declare} if the whole graph has come another way, or serve with `--on-demand`", load())
-}
-Caveats::PARTIAL => self.running_load().unwrap_or_else(|| "add `--backfill` to load the rest".into()),
-Caveats::GAP if self.setup.is_on_demand => "accounts are being fetched again".into(),
+            }
+            Caveats::PARTIAL => self.running_load().unwrap_or_else(|| "add `--backfill` to load the rest".into()),
+            Caveats::GAP if self.setup.is_on_demand => "accounts are being fetched again".into(),
             Caveats::ONE_HOST => format!(
                 "run `blocksieve backfill --jetstream {PUBLIC_ARCHIVE} {target}`, or {declare} if that server is your whole network"
             ),
