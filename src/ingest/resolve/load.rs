@@ -176,13 +176,13 @@ async fn load_wholes(
             Event::ClearMutes { actor } => Some((actor, &[Collection::DirectMute][..])),
             Event::Account { did, account }
                 // A status from a file may be older than a commit that we hold.
-if (arrival.is_live || account.status == Status::Active) && account.erased_before == Micros::default()
+                if (arrival.is_live || account.status == Status::Active) && account.erased_before == Micros::default()
                     && account.floor <= work.accounts[did].old.floor =>
             {
                 None
             }
             Event::Hold { step, .. } if !matches!(step, Step::Forget { .. }) => None,
-Event::Unserved { .. } => None,
+            Event::Unserved { .. } => None,
             event => repository_of(event).map(|did| (did, &Collection::PUBLIC[..])),
         };
         whole.map(|whole| wanted.entry(whole).or_insert(at));
