@@ -43,9 +43,6 @@ pub struct BackfillArgs {
     /// The host is private, and its app.bsky.graph.mute records count
     #[arg(long)]
     stream_mutes: bool,
-    /// With --pds, follow redirects to other hosts, as a relay sends for getRepo
-    #[arg(long)]
-    follow_redirects: bool,
     /// With --jetstream, begin although the disk seems too small
     #[arg(long)]
     no_disk_check: bool,
@@ -80,11 +77,8 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
                 backfill::archive::backfill(&archive, sink, &bar, &mut tally).await
             }
             None => {
-                let service = Remote::new(
-                    args.pds.context("give --jetstream or --pds")?,
-                    None,
-                    if args.follow_redirects { Redirects::ToServers } else { Redirects::Nowhere },
-                )?;
+                let url = args.pds.context("give --jetstream or --pds")?;
+                let service = Remote::new(url, None, Redirects::Nowhere)?;
                 backfill::repos::backfill(
                     (&service, args.stream_mutes),
                     args.accounts,

@@ -41,6 +41,11 @@ pub struct Refusal {
     pub wait: Option<Duration>,
 }
 
+/// A redirect that was not followed.
+#[derive(Debug, thiserror::Error)]
+#[error("the host redirects elsewhere, to {}. Only a download's redirects are followed, over HTTPS", .0.origin().ascii_serialization())]
+pub struct Elsewhere(pub Url);
+
 #[derive(Clone)]
 pub struct Remote {
     client: reqwest::Client,
@@ -57,8 +62,6 @@ pub struct Remote {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Redirects {
     Nowhere,
-    /// A relay answers `getRepo` with whichever server the account names. Named hosts over HTTPS.
-    ToServers,
     /// An archive has a CDN. HTTPS, or plain HTTP if the archive itself is private.
     ToDownloads,
 }
@@ -86,20 +89,13 @@ impl Remote {
             let Some(to) = redirection(&reply) else { return check(reply).await };
             if to.origin() != self.url.origin() {
                 let is_allowed = match (self.redirects, to.scheme()) {
-                    (Redirects::ToServers, "https") => {
-                        to.domain().is_some_and(|name| name.contains('.'))
-                    }
                     (Redirects::ToDownloads, "https") => true,
                     (Redirects::ToDownloads, "http") => {
                         self.url.scheme() == "http" && address::is_private(&self.url).await
                     }
                     _ => false,
                 };
-                ensure!(
-                    is_allowed,
-                    "the host redirects elsewhere, to {}. Only HTTPS is followed, and from a relay only with `backfill --follow-redirects`",
-                    to.origin().ascii_serialization()
-                );
+                ensure!(is_allowed, Elsewhere(to));
                 request.headers_mut().remove(header::AUTHORIZATION);
             }
             *request.url_mut() = to;

@@ -122,9 +122,6 @@ async fn a_pds_counts_as_backfilled_only_when_every_repository_loaded() {
             (Some("did:web:b"), _) => {
                 cars[usize::from(!breaks.load(Relaxed))].clone().into_response()
             }
-            (Some("did:web:moved"), _) => {
-                (StatusCode::FOUND, [("location", "https://127.0.0.1:1/")]).into_response()
-            }
             _ => {
                 (StatusCode::BAD_REQUEST, Json(json!({"error": "RepoDeactivated"}))).into_response()
             }
@@ -141,8 +138,6 @@ async fn a_pds_counts_as_backfilled_only_when_every_repository_loaded() {
 
     assert!(backfill(&["did:web:a"]).await.0);
     assert_eq!(instance.flags("a", "x").await, "blocking");
-    let (succeeded, output) = backfill(&["did:web:moved", "--follow-redirects"]).await;
-    assert!(!succeeded && output.contains("redirects elsewhere"), "{output}");
     let (succeeded, output) = backfill(&[]).await;
     assert!(!succeeded && output.contains("1 repositories could not be loaded"), "{output}");
     assert_eq!(instance.status().await["coverage"]["backfilled"], false);

@@ -1,6 +1,10 @@
-//! An archive may send its downloads to a CDN, which must never see the key.
+//! An archive may send its downloads to a CDN, which must never see the key. A relay sends `getRepo`
+//! to the account's own server.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use axum::{
     Json,
@@ -8,6 +12,27 @@ use axum::{
 };
 
 use crate::support::{http::Upstream, *};
+
+#[tokio::test]
+async fn a_relays_redirect_leads_to_the_accounts_server_and_waits_for_its_rate_limit() {
+    let (repo, has_refused) =
+        (car("a", 1, &[block("a", "b", "r", 1)]).await, Arc::<AtomicBool>::default());
+    let pds = Upstream::new(None, move |_| match has_refused.swap(true, Relaxed) {
+        true => repo.clone().into_response(),
+        false => (reqwest::StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response(),
+    })
+    .await;
+    let there = format!("{}/xrpc/com.atproto.sync.getRepo?did=did:web:a", pds.url);
+    let relay = Upstream::new(None, move |_| Redirect::temporary(&there)).await;
+    let site = Site::embedded().await;
+    let backfill = |did| run(site.command("backfill", &["--pds", &relay.url, did]));
+
+    let (succeeded, output) = backfill("did:web:a").await;
+    assert!(succeeded, "{output}");
+    let (succeeded, output) = backfill("did:web:other").await;
+    assert!(!succeeded && output.contains("sent the repository of did:web:a"), "{output}");
+    assert_eq!(site.serve(&[]).await.flags("a", "b").await, "blocking");
+}
 
 #[tokio::test]
 async fn an_archives_redirects_are_followed_without_its_key() {

@@ -1,5 +1,7 @@
 //! Backfill by `getRepo`: named accounts, or every account on a PDS.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
@@ -10,14 +12,41 @@ use crate::{
     ingest::{Tally, resyncs::outcome},
     source::{
         Sink,
-        repos::{Fetched, fetch_repo, list_repos},
-        xrpc::Remote,
+        accounts::{Host, Internet, Place, Trouble, Turn, Web},
+        address::is_private,
+        repos::{Fetched, Listed, fetch_repo, list_repos},
+        xrpc::{Elsewhere, Remote},
     },
 };
 
 const FETCHES_IN_FLIGHT: usize = 4;
 /// Their resyncs are begun in one write.
 const REPOS_AT_ONCE: usize = 32;
+const ATTEMPTS_AT_A_RATE_LIMIT: usize = 3;
+
+/// A relay answers with a redirect to whichever server the account names. Anyone can name any, so that
+/// one gets the guard and the limits of any stranger's.
+async fn fetch_or_follow(
+    (service, web): (&Remote, &Arc<dyn Web>),
+    did: &Did,
+    listed: Option<&Listed>,
+    asked: Micros,
+) -> Result<Fetched> {
+    let Elsewhere(to) = match fetch_repo(service, did, listed, asked).await {
+        Err(error) => error.downcast()?,
+        fetched => return fetched,
+    };
+    let place = Place { url: to.join("/")?, may_be_private: is_private(service.url()).await };
+    let host = Host { place, web: web.clone(), pace: Arc::default() };
+    for _ in 0..ATTEMPTS_AT_A_RATE_LIMIT {
+        let fetched = fetch_repo(&host, did, Some(&Listed::active(did)), asked).await;
+        match (fetched.as_ref().map_err(Trouble::of), host.pace.turn(true)) {
+            (Err(Trouble::RateLimited), Turn::At(turn)) => tokio::time::sleep_until(turn).await,
+            _ => return fetched,
+        }
+    }
+    Err(Trouble::RateLimited.into())
+}
 
 /// Loads `named`, or with none of those every repository that the host lists.
 pub async fn backfill(
@@ -43,15 +72,15 @@ pub async fn backfill(
     bar.set_position(done as u64);
     bar.reset_eta();
 
-    let mut failures = 0;
+    let (mut failures, web) = (0, Arc::new(Internet::default()) as Arc<dyn Web>);
     for dids in dids[done..].chunks(REPOS_AT_ONCE) {
         let begun = Resync::fetching(Micros::now());
         sink.commit(
             dids.iter().map(|did| Event::Resync { did: did.clone(), resync: begun }).collect(),
         )
         .await?;
-        let fetches = stream::iter(dids)
-            .map(async |did| (did, fetch_repo(service, did, listed.get(did), begun.time).await));
+        let fetch = |did| fetch_or_follow((service, &web), did, listed.get(did), begun.time);
+        let fetches = stream::iter(dids).map(async |did| (did, fetch(did).await));
         let mut fetches = fetches.buffered(FETCHES_IN_FLIGHT);
         while let Some((did, mut fetched)) = fetches.next().await {
             match &mut fetched {
