@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     graph::Did,
-    ingest::{Tally, backfill, bulk::log_progress},
+    ingest::{Tally, backfill, bulk::logging_progress},
     source::xrpc::{Redirects, Remote},
 };
 
@@ -90,10 +90,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
             }
         }
     };
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        never = log_progress(&bar) => never,
-    };
+    let outcome = logging_progress(&bar, work).await;
     bar.finish_and_clear();
     print_causes("skipped: ", &tally);
     target.discount(&mut tally);

@@ -9,7 +9,7 @@ use url::Url;
 use super::{client::Client, store::StoreArgs, table::inert, values::http_url};
 use crate::{
     chaos::blocking,
-    gate::{GateOptions, SnapshotFile, View},
+    gate::{GateOptions, SnapshotFile},
     graph::Sweep,
     ingest::{
         Ingest, LocalSink, Tally,
@@ -133,17 +133,18 @@ impl Target {
         self.local.as_ref().map(|(_, ingest)| ingest)
     }
 
-    /// The settings of the gate that a load builds for the next `serve`. A shard's would be partial.
-    pub fn gate_options(&self, plan: &Plan) -> Option<GateOptions> {
-        (plan.share == Share::ALL).then(|| GateOptions::usual(self.data_dir()))
-    }
-
-    pub async fn save_gate(&self, view: Option<View>) -> Result<()> {
+    /// Runs a bulk load, and leaves the next `serve` its gate. A shard's would be partial.
+    pub async fn fill(
+        &self,
+        loader: &Loader,
+        plan: &Plan,
+        reading: impl Future<Output = Result<Option<u64>>>,
+        bar: &ProgressBar,
+    ) -> Result<()> {
+        let options = GateOptions::usual(self.data_dir());
+        let view = loader.run(reading, (plan.share == Share::ALL).then_some(&options), bar).await?;
         let Some(((store, _), view)) = self.local.as_ref().zip(view) else { return Ok(()) };
-        let file = SnapshotFile {
-            options: GateOptions::usual(self.data_dir()),
-            identity: store.identity(),
-        };
+        let file = SnapshotFile { options, identity: store.identity() };
         blocking(move || file.save(&view)).await
     }
 

@@ -13,7 +13,7 @@ use crate::{
     ingest::{
         Ingest, LocalSink, Tally,
         backfill::archive::{Archive, backfill},
-        bulk::log_progress,
+        bulk::logging_progress,
     },
     log::{Mirror, Role},
     source::{
@@ -55,10 +55,9 @@ impl Backfill {
                 self.bar.finish();
             } else if role.borrow().term().is_some() {
                 let outcome = tokio::select! {
-                    outcome = self.load() => outcome,
+                    outcome = logging_progress(&self.bar, self.load()) => outcome,
                     // The next writer goes on from the bookmark.
                     _ = role.wait_for(|role| role.term().is_none()) => Ok(()),
-                    never = log_progress(&self.bar) => never,
                 };
                 match outcome {
                     Err(error) if self.may_pass(&error) => {

@@ -57,7 +57,7 @@ pub async fn import(
         (loader.sink().direct().expect("a loader takes events directly"), bar.clone());
     let reading =
         async { blocking(move || dump.read(commit, &progress)).await.map(|()| Some(digest)) };
-    target.save_gate(loader.run(reading, target.gate_options(&plan).as_ref(), bar).await?).await?;
+    target.fill(&loader, &plan, reading, bar).await?;
     Dump::tidy(&target.data_dir());
     bar.suspend(|| {
         caveats.iter().for_each(|name| eprintln!("caveat    {}", inert(Caveats::meaning(name))));

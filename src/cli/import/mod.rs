@@ -14,7 +14,7 @@ use crate::{
     ingest::{
         Tally,
         backfill::declare_complete,
-        bulk::{Plan, Share, log_progress},
+        bulk::{Plan, Share, logging_progress},
     },
     source::{
         Sink,
@@ -114,10 +114,7 @@ pub async fn import(args: ImportArgs) -> Result<()> {
             args.files.len() == 1,
             "a folder or a URL is taken for a dump, which is imported by itself"
         );
-        let outcome = tokio::select! {
-            outcome = dump::import(named, &target, &args.bulk, &bar) => outcome,
-            never = log_progress(&bar) => never,
-        };
+        let outcome = logging_progress(&bar, dump::import(named, &target, &args.bulk, &bar)).await;
         bar.finish_and_clear();
         println!("{} loaded", outcome?);
         return target.close().await;
@@ -143,16 +140,12 @@ pub async fn import(args: ImportArgs) -> Result<()> {
                 (failed_files, digest) = origin.read(loader.sink(), &bar, &mut total).await?;
                 Ok(Some(digest))
             };
-            let gate = target.gate_options(&plan);
-            return target.save_gate(loader.run(reading, gate.as_ref(), &bar).await?).await;
+            return target.fill(&loader, &plan, reading, &bar).await;
         }
         failed_files = origin.read(&*target.sink, &bar, &mut total).await?.0;
         Ok(())
     };
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        never = log_progress(&bar) => never,
-    };
+    let outcome = logging_progress(&bar, work).await;
     bar.finish_and_clear();
     outcome?;
     target.discount(&mut total);

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Result, ensure};
 use claim::Claim;
 use indicatif::{HumanBytes, ProgressBar};
-pub use progress::{in_words, log_progress};
+pub use progress::{in_words, logging_progress};
 use spool::Spool;
 
 use super::Ingest;

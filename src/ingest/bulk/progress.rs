@@ -21,12 +21,14 @@ pub fn in_words(bar: &ProgressBar) -> String {
     }
 }
 
-/// Stands in for the bar where there is no terminal, as in a container.
-pub async fn log_progress<T>(bar: &ProgressBar) -> T {
+/// Log lines stand in for the bar where there is no terminal, as in a container.
+pub async fn logging_progress<T>(bar: &ProgressBar, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
     loop {
-        tokio::time::sleep(LOG_INTERVAL).await;
-        if bar.is_hidden() {
-            tracing::info!("{}", in_words(bar));
+        match tokio::time::timeout(LOG_INTERVAL, &mut work).await {
+            Ok(outcome) => return outcome,
+            Err(_) if bar.is_hidden() => tracing::info!("{}", in_words(bar)),
+            Err(_) => {}
         }
     }
 }
