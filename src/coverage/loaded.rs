@@ -1,9 +1,20 @@
 //! What the stored notes say was loaded, and what was missed since.
 
+use super::Caveats;
 use crate::{
     graph::{Backfill, Gap, Gaps, Micros, Note, Notes, Survey},
     source::cursors::{backfills, stream_gaps},
 };
+
+/// What a store lacks of the network, however fresh its stream is.
+pub fn lacks(notes: &Notes, stream_host: Option<&str>, lacks_servers: bool) -> Caveats {
+    let load = match whole_backfill(notes, stream_host).filter(|_| !lacks_servers) {
+        None => Caveats::NO_BACKFILL,
+        Some(run) if !run.archive => Caveats::ONE_HOST,
+        Some(_) => Caveats::empty(),
+    };
+    if open_gaps(notes, stream_host).is_empty() { load } else { load | Caveats::GAP }
+}
 
 /// The whole backfill that counts: the network's if there is one, and of those the latest. One
 /// server's repositories count only for an instance that follows that server.

@@ -17,7 +17,7 @@ use std::{
 use arc_swap::ArcSwapOption;
 pub use caveats::Caveats;
 pub use loaded::{
-    gaps_so_far, has_the_network, is_of_an_archive, open_gaps, survey, whole_backfill,
+    gaps_so_far, has_the_network, is_of_an_archive, lacks, open_gaps, survey, whole_backfill,
 };
 use tokio::{sync::watch, time::Instant};
 
@@ -199,9 +199,6 @@ impl Coverage {
 
     fn weigh(&self, notes_version: u64, expires: Instant) -> Verdict {
         let (notes, host, states) = (self.mirror.notes(), self.stream_host(), self.states());
-        let lacks_servers = self.lacks_servers(&notes);
-        let backfill = whole_backfill(&notes, host).filter(|_| !lacks_servers);
-        let is_behind = self.is_behind(&notes, &states);
         let mut mute_sources = states.iter().filter(|state| state.has_mutes).peekable();
         // An instance with no sources of its own, and no writer to ask, goes by what has been read before.
         let has_had_bsync =
@@ -217,23 +214,15 @@ impl Coverage {
             });
         let has_mutes =
             if has_mute_source { has_all_mutes } else { notes.contains_key(Note::MUTES) };
-        let has_gap = !open_gaps(&notes, host).is_empty();
-        let is_by_account =
-            self.setup.is_on_demand && (has_gap || lacks_servers || !has_the_network(&notes));
-        let caveats = [
-            (Caveats::NO_BACKFILL, !is_by_account && backfill.is_none()),
-            (Caveats::ONE_HOST, !is_by_account && backfill.is_some_and(|run| !run.archive)),
-            (Caveats::GAP, !is_by_account && has_gap),
-            (Caveats::BEHIND, is_behind),
-            (Caveats::NO_MUTES, !has_mutes),
-        ];
+        let lacks = lacks(&notes, host, self.lacks_servers(&notes));
+        let is_by_account = self.setup.is_on_demand && !lacks.is_empty();
+        let mut caveats = if is_by_account { Caveats::empty() } else { lacks };
+        caveats.set(Caveats::BEHIND, self.is_behind(&notes, &states));
+        caveats.set(Caveats::NO_MUTES, !has_mutes);
         let mut labelers =
             self.sources.iter().filter(|source| source.note_name.starts_with("labeler:"));
         let verdict = Verdict {
-            caveats: caveats
-                .into_iter()
-                .filter_map(|(caveat, holds)| holds.then_some(caveat))
-                .collect(),
+            caveats,
             has_all_mutes,
             fresh: fresh_flags(&notes, &states),
             by_account: is_by_account.then(|| gaps_so_far(&notes)),

@@ -17,6 +17,9 @@ pub const UNFINISHED: &str = "unfinished.jsonl";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
+    /// Of the text that was parsed.
+    #[serde(skip)]
+    pub digest: u64,
     pub blocksieve_dump: u32,
     pub created_at: String,
     /// Every change before this time is in the files.
@@ -71,7 +74,7 @@ impl Manifest {
                 "the manifest leaves out {name}"
             );
         }
-        Ok(manifest)
+        Ok(Self { digest: xxhash_rust::xxh3::xxh3_64(text), ..manifest })
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::{
-    coverage::{Caveats, has_the_network, open_gaps, survey, whole_backfill},
+    coverage::{Caveats, has_the_network, lacks, survey},
     format::json::{self, Spelt},
     graph::{Account, Awaiting, Did, Event, Note, Notes, Repair, Resync, Status, Sweep},
     ingest::resyncs,
@@ -20,7 +20,7 @@ use crate::{
 pub struct Opening {
     pub notes: Notes,
     pub is_sorted: bool,
-    /// The resyncs that were under way. Their accounts' rows are given in full.
+    /// The resyncs that were under way.
     pub unfinished: Vec<(Did, Resync)>,
 }
 
@@ -37,15 +37,14 @@ impl Opening {
     /// What the source lacks. To be behind is no lack, since the cursors say how far it had got.
     pub fn caveats(&self) -> Caveats {
         let notes = &self.notes;
-        let backfill = whole_backfill(notes, None)
-            .filter(|_| survey(notes).is_none_or(|survey| survey.is_done));
-        let lacks = [
-            (Caveats::NO_BACKFILL, backfill.is_none()),
-            (Caveats::ONE_HOST, backfill.is_some_and(|run| !run.archive)),
-            (Caveats::GAP, !open_gaps(notes, None).is_empty()),
-            (Caveats::PARTIAL, notes.contains_key(Note::SKIPPED) && !has_the_network(notes)),
-        ];
-        lacks.into_iter().filter_map(|(caveat, holds)| holds.then_some(caveat)).collect()
+        let mut lacks = lacks(notes, None, survey(notes).is_some_and(|survey| !survey.is_done));
+        lacks.set(Caveats::PARTIAL, notes.contains_key(Note::SKIPPED) && !has_the_network(notes));
+        lacks
+    }
+
+    /// The accounts whose rows are given in full, tombstones and all.
+    pub fn in_full(&self) -> HashSet<Did> {
+        self.unfinished.iter().map(|(did, _)| did.clone()).collect()
     }
 }
 
@@ -89,8 +88,9 @@ async fn read(
     // Those of an import that was cut short are that import's to finish.
     let mut unfinished = resyncs::pending(store).await?;
     unfinished.retain(|(_, resync)| resync.repair != Repair::File);
-    let in_full: HashSet<Did> = unfinished.iter().map(|(did, _)| did.clone()).collect();
-    open(Opening { notes, is_sorted: store.is_sorted(), unfinished });
+    let opening = Opening { notes, is_sorted: store.is_sorted(), unfinished };
+    let in_full = opening.in_full();
+    open(opening);
 
     let to_event = |row| match row {
         Row::Account(did, account) => {

@@ -53,11 +53,11 @@ impl Dump {
 
     /// A URL's files are downloaded into `data_dir`.
     pub async fn open(named: &Path, data_dir: &Path, bar: &ProgressBar) -> Result<Self> {
-        let (text, files) = match named.to_str().and_then(|text| xrpc::http_url(text).ok()) {
+        let (manifest, files) = match named.to_str().and_then(|text| xrpc::http_url(text).ok()) {
             Some(url) => fetch(url, &data_dir.join(DOWNLOADS), bar).await?,
             None => find(named)?,
         };
-        let Manifest { as_of, caveats, cursors, .. } = Manifest::parse(&text)?;
+        let Manifest { digest, as_of, caveats, cursors, .. } = manifest;
         bar.set_message("checking");
         for (part, file) in files.clone() {
             let is_download = file.starts_with(data_dir.join(DOWNLOADS));
@@ -67,7 +67,7 @@ impl Dump {
         }
         let (as_of, notes) =
             (as_of.parse().context("the manifest's asOf")?, Notes::from_form(cursors));
-        Ok(Self { digest: xxhash_rust::xxh3::xxh3_64(&text), caveats, as_of, notes, files })
+        Ok(Self { digest, caveats, as_of, notes, files })
     }
 
     /// Frees the disk that a download took.
@@ -144,7 +144,7 @@ impl Dump {
     }
 }
 
-type Found = (Vec<u8>, Vec<(Part, PathBuf)>);
+type Found = (Manifest, Vec<(Part, PathBuf)>);
 
 fn find(named: &Path) -> Result<Found> {
     let manifest = if named.is_dir() { named.join(manifest::NAME) } else { named.into() };
@@ -168,8 +168,9 @@ fn find(named: &Path) -> Result<Found> {
         );
         Ok((part, file))
     };
-    let files = Manifest::parse(&text)?.files.into_iter().map(locate).collect::<Result<_>>()?;
-    Ok((text, files))
+    let manifest = Manifest::parse(&text)?;
+    let files = manifest.files.iter().cloned().map(locate).collect::<Result<_>>()?;
+    Ok((manifest, files))
 }
 
 async fn fetch(mut url: url::Url, folder: &Path, bar: &ProgressBar) -> Result<Found> {
@@ -180,7 +181,8 @@ async fn fetch(mut url: url::Url, folder: &Path, bar: &ProgressBar) -> Result<Fo
     let text =
         xrpc::body(reply.context("could not download manifest.json; a URL names a dump's folder")?)
             .await?;
-    let parts = Manifest::parse(&text)?.files;
+    let manifest = Manifest::parse(&text)?;
+    let parts = manifest.files.clone();
     let bytes = parts.iter().fold(0u64, |bytes, part| bytes.saturating_add(part.bytes));
     crate::private::folder(folder)?;
     // What is left of another dump is of no use.
@@ -198,5 +200,5 @@ async fn fetch(mut url: url::Url, folder: &Path, bar: &ProgressBar) -> Result<Fo
         download(&host, &part, &file, bar).await?;
         files.push((part, file));
     }
-    Ok((text.into(), files))
+    Ok((manifest, files))
 }

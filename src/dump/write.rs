@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::Result;
-use foldhash::HashSet;
 
 use super::{
     Opening,
@@ -21,7 +20,7 @@ use crate::{
         ids::put_did,
         json::{self, Spelt},
     },
-    graph::{Did, Event, Micros},
+    graph::{Event, Micros},
     sorter::Sorter,
     source::cursors,
 };
@@ -89,11 +88,10 @@ pub fn write(
     opening: Opening,
     pages: impl Iterator<Item = Result<Vec<Event>>>,
 ) -> Result<(u64, u64)> {
-    let (began, caveats, Opening { notes, is_sorted, unfinished: resyncs }) =
-        (Micros::now(), opening.caveats(), opening);
+    let (began, caveats, in_full) = (Micros::now(), opening.caveats(), opening.in_full());
+    let Opening { notes, is_sorted, unfinished: resyncs } = opening;
     let (mut files, mut unfinished) =
         (Files::create(folder)?, BufWriter::new(File::create_new(folder.join(UNFINISHED))?));
-    let in_full: HashSet<Did> = resyncs.iter().map(|(did, _)| did.clone()).collect();
     let scratch = tempfile::tempdir_in(folder)?;
     let (mut sorter, mut key, mut lines) =
         (Sorter::new(scratch.path().join("run"), 0), Vec::new(), 0);
@@ -138,6 +136,7 @@ pub fn write(
     let as_of =
         followed.and_then(|(_, stream)| stream.stored_until()).or(cursors::backfill_began(&notes));
     let manifest = Manifest {
+        digest: 0,
         blocksieve_dump: FORMAT_VERSION,
         created_at: began.to_string(),
         as_of: as_of.map_or(began, |time| time.min(began)).to_string(),
