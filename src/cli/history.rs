@@ -94,6 +94,22 @@ enum Part {
     Subscribers,
 }
 
+impl Part {
+    /// Its title, its field in a summary, and its columns.
+    fn layout(&self) -> (&'static str, &'static str, Columns<'static>) {
+        const SUBJECTS: Columns = &[("subject", 32), ("adds", 9), ("removes", 9), ("people", 0)];
+        const ACTORS: Columns = &[("actor", 32), ("adds", 9), ("removes", 9), ("people", 0)];
+        const LISTS: Columns = &[("list", 71), ("gained", 0)];
+        match self {
+            Self::Buckets => ("Changes", "buckets", &[("time", 27), ("adds", 9), ("removes", 0)]),
+            Self::Subjects => ("Most blocked", "topSubjects", SUBJECTS),
+            Self::Actors => ("Blocks most", "topActors", ACTORS),
+            Self::Members => ("Lists that gained members", "listsByMembers", LISTS),
+            Self::Subscribers => ("Lists that gained subscribers", "listsBySubscribers", LISTS),
+        }
+    }
+}
+
 fn time(text: &str) -> Result<String, &'static str> {
     let time = text
         .parse::<Micros>()
@@ -187,37 +203,11 @@ async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
         }
         (wanted, _) => wanted,
     };
-    let tables: [(_, _, Columns); 5] = [
-        (Part::Buckets, "buckets", &[("time", 27), ("adds", 9), ("removes", 0)]),
-        (
-            Part::Subjects,
-            "topSubjects",
-            &[("subject", 32), ("adds", 9), ("removes", 9), ("people", 0)],
-        ),
-        (Part::Actors, "topActors", &[("actor", 32), ("adds", 9), ("removes", 9), ("people", 0)]),
-        (Part::Members, "listsByMembers", &[("list", 71), ("gained", 0)]),
-        (Part::Subscribers, "listsBySubscribers", &[("list", 71), ("gained", 0)]),
-    ];
-    for (at, (part, field, columns)) in tables
-        .into_iter()
-        .filter(|(part, ..)| wanted.is_none_or(|wanted| wanted == *part))
-        .enumerate()
-    {
-        if at > 0 {
-            writeln!(stdout())?;
-        }
+    let parts =
+        Part::value_variants().iter().filter(|&&part| wanted.is_none_or(|only| only == part));
+    for (at, (title, field, columns)) in parts.map(Part::layout).enumerate() {
         if wanted.is_none() {
-            writeln!(
-                stdout(),
-                "{}",
-                [
-                    "Changes",
-                    "Most blocked",
-                    "Blocks most",
-                    "Lists that gained members",
-                    "Lists that gained subscribers"
-                ][part as usize]
-            )?;
+            writeln!(stdout(), "{}{title}", if at > 0 { "\n" } else { "" })?;
         }
         let accounts =
             Vec::from_iter(["actor", "subject"].into_iter().filter(|name| *name == columns[0].0));

@@ -114,19 +114,20 @@ pub async fn of_list(ListArgs { list, output }: ListArgs, name: &str) -> Result<
 
 pub async fn counts(CountsArgs { accounts, printing, server }: CountsArgs) -> Result<()> {
     let client = server.client()?;
-    for (at, account) in accounts.iter().enumerate() {
+    let mut rows = Vec::new();
+    for account in &accounts {
         let did = server.account(account).await?;
         let mut row =
             client.json(client.read(Method::GET, "/v1/counts").query(&[("did", &did)])).await?;
         client.tell_caveats(&row);
-        row["did"] = did.into();
         if row["capped"] == true {
-            eprintln!("note: it is on over 100,000 lists, and only those are counted");
+            eprintln!("note: {did} is on over 100,000 lists, and only those are counted");
         }
-        let columns = &[("did", 32), ("blocking", 9), ("blockedBy", 9), ("blockedByList", 0)];
-        printing.print(&client, (columns, &["did"]), &[row], at == 0).await?;
+        row["did"] = did.into();
+        rows.push(row);
     }
-    Ok(())
+    let columns = &[("did", 32), ("blocking", 9), ("blockedBy", 9), ("blockedByList", 0)];
+    printing.print(&client, (columns, &["did"]), &rows, true).await
 }
 
 async fn print_pages(
