@@ -21,9 +21,16 @@ pub enum Base {
     Sealed(Arc<RibbonFilter>),
 }
 
+/// Each key without `TWIN`, and then with it.
 #[inline]
 pub fn twins(keys: &[u64]) -> impl Iterator<Item = u64> {
-    (0..2 * keys.len()).map(|at| keys[at / 2] & !TWIN | (at as u64 % 2 * TWIN))
+    (0..2 * keys.len()).map(|at| twin(keys, at))
+}
+
+/// The one at this place among [`twins`].
+#[inline]
+pub fn twin(keys: &[u64], at: usize) -> u64 {
+    keys[at / 2] & !TWIN | (at as u64 % 2 * TWIN)
 }
 
 impl Base {
@@ -35,7 +42,7 @@ impl Base {
         }
     }
 
-    /// Each key without `TWIN`, and then with it.
+    /// Reports places among [`twins`].
     #[inline]
     pub fn find_twins(&self, keys: &[u64], on_maybe: impl FnMut(usize)) {
         match self {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::{
     keys::{Hasher, KeyKind, NameHash},
-    layers::{Base, Live, twins},
+    layers::{Base, Live, twin, twins},
     lists::Lists,
     prefixes::Prefixes,
 };
 use crate::{
-    filter::{cpu::Instructions, members::MemberFilter, ribbon::TWIN},
+    filter::{cpu::Instructions, members::MemberFilter},
     graph::Flags,
     store::Mark,
 };
@@ -180,7 +180,7 @@ impl View {
         if asked.intersects(Flags::BLOCKING | Flags::BLOCKED_BY) {
             keys.extend(nodes.iter().map(|&(actor, other)| KeyKind::Block.key(actor, other)));
             let mut on_maybe = |at: usize| {
-                let (pair, key) = (at / 2, keys[at / 2] & !TWIN | (at as u64 % 2 * TWIN));
+                let (pair, key) = (at / 2, twin(keys, at));
                 let flags = if key == keys[pair] { Flags::BLOCKING } else { Flags::BLOCKED_BY };
                 maybes.extend(asked.intersects(flags).then_some(Maybe {
                     pair,
