@@ -11,7 +11,7 @@ use futures_util::{
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{
-    graph::{Event, Micros, Repair},
+    graph::{Collection, Event, Micros, Repair},
     source::wire::{
         jetstream::Sync,
         record::{AccountStatus, Operation, Payload},
@@ -116,14 +116,8 @@ impl Row<'_> {
 
     /// A commit to a collection that is none of ours, as its columns alone show.
     pub fn is_foreign(&self) -> bool {
-        let is_ours = || {
-            [&b"block"[..], b"list", b"mute"].iter().any(|name| {
-                self.collection
-                    .strip_prefix(b"app.bsky.graph.")
-                    .is_some_and(|rest| rest.starts_with(name))
-            })
-        };
-        matches!(self.kind, 1..=3 | 7) && !is_ours()
+        let is_named = |ours: &Collection| ours.nsid().as_bytes() == self.collection;
+        matches!(self.kind, 1..=3 | 7) && !Collection::STREAMED.iter().any(is_named)
     }
 
     pub fn event(&self) -> Result<Option<Event>> {
