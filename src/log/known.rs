@@ -5,8 +5,9 @@
 //! look after a lookup shows whether it was known all through that lookup.
 
 use std::{
-    collections::BTreeSet,
-    hash::BuildHasher,
+    borrow::Borrow,
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, Hash, Hasher},
     sync::{
         RwLock, RwLockReadGuard, RwLockWriteGuard,
         atomic::{AtomicI64, Ordering::Relaxed},
@@ -19,7 +20,8 @@ use futures_util::TryStreamExt;
 
 use super::Recovery;
 use crate::{
-    graph::{Change, DAY, Did, EdgeKind, Fetch, Holding, Link, ListUri, Micros, Parts},
+    filter::cpu::prefetch,
+    graph::{Change, DAY, Did, EdgeKind, Fetch, Gaps, Holding, Link, ListUri, Micros, Parts},
     store::{self, Entry, Position, Row, Table, scan_table},
 };
 
@@ -29,7 +31,7 @@ pub const MOST_SUBSCRIPTIONS: usize = 10_000;
 const ASKED_WITHIN: Duration = Duration::from_secs(60);
 
 /// A DID. One of the usual length lies in the table itself, which saves a cache miss.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Name {
     Usual([u8; 32]),
     Other(Box<str>),
@@ -41,12 +43,30 @@ impl Name {
         did.as_bytes().try_into().map_or_else(|_| Self::Other(did.into()), Self::Usual)
     }
 
-    fn did(&self) -> Option<Did> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
         match self {
-            Self::Usual(bytes) => str::from_utf8(bytes).ok()?.parse().ok(),
-            Self::Other(text) => text.parse().ok(),
+            Self::Usual(bytes) => bytes,
+            Self::Other(text) => text.as_bytes(),
         }
     }
+}
+
+/// The table is asked with a DID's bytes, as they lie in the request.
+impl Borrow<[u8]> for Name {
+    fn borrow(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes().hash(state);
+    }
+}
+
+fn did_of(name: &[u8]) -> Option<Did> {
+    str::from_utf8(name).ok()?.parse().ok()
 }
 
 #[derive(Default)]
@@ -61,11 +81,11 @@ struct Standing {
 
 #[derive(Default)]
 pub struct Accounts {
-    by_name: HashMap<Name, Standing>,
+    by_name: hashbrown::HashMap<Name, Standing>,
     /// The scan may have read rows of entries up to here.
     floor: Position,
-    /// How many are waiting for a fetch that has not failed.
-    queued: usize,
+    /// How many wanted accounts wait for each kind of fetch, and after which gaps they were answered in full.
+    tally: BTreeMap<(Fetch, Option<Gaps>), usize>,
     hasher: foldhash::quality::FixedState,
 }
 
@@ -86,7 +106,7 @@ pub struct Known(RwLock<State>);
 pub struct Inquiry {
     /// The lookup began at this position.
     pub position: Position,
-    pub gaps: crate::graph::Gaps,
+    pub gaps: Gaps,
     pub now: Micros,
     pub fetch: Fetch,
 }
@@ -199,15 +219,20 @@ impl Accounts {
     }
 
     fn edit(&mut self, did: &str, edit: impl FnOnce(&mut Standing)) {
-        let is_queued = |standing: &Standing| {
-            usize::from(matches!(standing.held.fetch, Fetch::Later | Fetch::Awaited))
-        };
         let standing = self.by_name.entry(Name::of(did)).or_default();
-        self.queued -= is_queued(standing);
+        let mut count = |Standing { held, .. }: &Standing, by: isize| {
+            if held.is_wanted() {
+                let answered = held.answered.contains(held.wanted).then_some(held.gaps);
+                let count = self.tally.entry((held.fetch, answered)).or_default();
+                *count = count.strict_add_signed(by);
+            }
+        };
+        count(standing, -1);
         edit(standing);
-        self.queued += is_queued(standing);
+        count(standing, 1);
+        self.tally.retain(|_, count| *count > 0);
         if !standing.held.is_wanted() && standing.owners.is_empty() {
-            self.by_name.remove(&Name::of(did));
+            self.by_name.remove(did.as_bytes());
         }
     }
 
@@ -240,25 +265,24 @@ impl Accounts {
     /// Notes that these accounts were asked about, and says which are not known.
     pub fn look(&self, needs: &[(&str, Parts)], inquiry: Inquiry) -> Lacks {
         let (mut lacks, mut crowded) = (Lacks::default(), HashMap::default());
-        // All are found first, so that their cache misses overlap.
-        let found = Vec::from_iter(needs.iter().map(|&(did, _)| self.by_name.get(&Name::of(did))));
+        let found = self.find_all(needs.iter().map(|(did, _)| did.as_bytes()));
         let mut wished = HashSet::default();
-        let mut weigh = |name: &dyn Fn() -> Name, standing, parts: Parts| {
+        let mut weigh = |name, standing, parts: Parts| {
             let (outlook, is_wished) = self.weigh(standing, parts, inquiry);
-            if is_wished && wished.insert((name(), parts.bits())) {
-                lacks.wishes.extend(name().did().map(|did| (did, parts)));
+            if is_wished && wished.insert((name, parts.bits())) {
+                lacks.wishes.extend(did_of(name).map(|did| (did, parts)));
             }
             outlook
         };
         for (index, (&(did, parts), standing)) in needs.iter().zip(found).enumerate() {
-            let mut outlook = weigh(&|| Name::of(did), standing, parts);
+            let mut outlook = weigh(did.as_bytes(), standing, parts);
             let owners = standing
                 .map(|standing| &standing.owners)
                 .filter(|owners| !owners.is_empty() && parts.contains(Parts::BLOCKS));
             if let Some(owners) = owners {
                 let mut weigh_owners = || {
                     let each = owners.iter().map(|(owner, _)| {
-                        weigh(&|| owner.clone(), self.by_name.get(owner), Parts::LISTS)
+                        weigh(owner.bytes(), self.by_name.get(owner), Parts::LISTS)
                     });
                     each.max().unwrap_or(Outlook::Known)
                 };
@@ -273,6 +297,28 @@ impl Accounts {
             lacks.is_coming |= outlook == Outlook::Coming;
         }
         lacks
+    }
+
+    /// Goes in stages, so that the cache misses of each stage overlap.
+    fn find_all<'a>(
+        &self,
+        names: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> Vec<Option<&Standing>> {
+        let hashes = Vec::from_iter(names.clone().map(|name| self.by_name.hasher().hash_one(name)));
+        for &hash in &hashes {
+            // The likeliest entry, which this does not read.
+            if let Some((name, standing)) = self.by_name.raw_entry().from_hash(hash, |_| true) {
+                prefetch(name);
+                prefetch(&standing.held);
+                prefetch(&standing.owners);
+            }
+        }
+        let find = |(name, hash)| {
+            self.by_name.raw_entry().from_key_hashed_nocheck::<[u8]>(hash, name).map(|row| row.1)
+        };
+        let found = Vec::from_iter(names.zip(hashes).map(find));
+        found.iter().flatten().filter_map(|standing| standing.owners.first()).for_each(prefetch);
+        found
     }
 
     /// Says too whether the store should be told.
@@ -299,8 +345,23 @@ impl Accounts {
         (outlook, !is_told || held.asked.plus(DAY) < now)
     }
 
+    /// How many are waiting for a fetch that has not failed.
     pub fn queued(&self) -> usize {
-        self.queued
+        let is_queued = |fetch| matches!(fetch, Fetch::Later | Fetch::Awaited);
+        self.tally.iter().filter(|((fetch, _), _)| is_queued(*fetch)).map(|(_, count)| count).sum()
+    }
+
+    /// How many are known, how many wanted, and how many unreachable.
+    pub fn totals(&self, gaps: Gaps) -> [u64; 3] {
+        let [mut known, mut wanted, mut unreachable] = [0; 3];
+        for (&(fetch, answered), &count) in &self.tally {
+            *match fetch {
+                Fetch::Unreachable => &mut unreachable,
+                _ if answered == Some(gaps) => &mut known,
+                _ => &mut wanted,
+            } += count as u64;
+        }
+        [known, wanted, unreachable]
     }
 
     pub fn count(&self) -> usize {
@@ -312,7 +373,7 @@ impl Accounts {
         self.by_name.iter().filter(|(_, standing)| standing.held.is_wanted()).map(
             |(name, Standing { held, asked, .. })| {
                 (
-                    || name.did(),
+                    || did_of(name.bytes()),
                     Holding { asked: held.asked.max(Micros(asked.load(Relaxed))), ..*held },
                 )
             },

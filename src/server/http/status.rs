@@ -14,7 +14,7 @@ use super::{
 use crate::{
     coverage::{Caveats, is_of_an_archive, open_gaps, survey, whole_backfill},
     gate::{FilterSize, WarmUp},
-    graph::{Fetch, Note, Notes},
+    graph::{Note, Notes},
     source::{Health, cursors},
 };
 
@@ -117,16 +117,8 @@ impl Accounts {
         let Some(gaps) = coverage.verdict().by_account else {
             return Self { known: None, wanted, unreachable, failures };
         };
-        let (mut known, mut wanted, mut unreachable) = (0, 0, 0);
-        coverage.mirror.known.with(|accounts| {
-            for (_, held) in accounts.holdings() {
-                *match held.fetch {
-                    Fetch::Unreachable => &mut unreachable,
-                    _ if held.is_current(held.wanted, gaps) => &mut known,
-                    _ => &mut wanted,
-                } += 1;
-            }
-        });
+        let [known, wanted, unreachable] =
+            coverage.mirror.known.with(|accounts| accounts.totals(gaps)).unwrap_or_default();
         Self { known: Some(known), wanted, unreachable, failures }
     }
 }
