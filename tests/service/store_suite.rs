@@ -14,6 +14,7 @@ use crate::support::{Site, did, on_both_stores};
 
 on_both_stores!(
     rows_are_read_back_by_every_route,
+    records_are_read_by_any_set_of_collections,
     the_log_admits_one_entry_to_a_slot_and_is_trimmed
 );
 
@@ -50,6 +51,35 @@ async fn subjects(store: &dyn Store, actor: &str) -> Vec<String> {
         .await
         .unwrap();
     links.iter().map(|link| link.edge.target.to_string()).collect()
+}
+
+async fn records_are_read_by_any_set_of_collections(site: Site) {
+    let store = open(&site).await;
+    let (subject, list) = (account("s"), ListUri::new(&account("a"), "l"));
+    let bodies = [
+        Body::Block { subject: subject.clone() },
+        Body::List { modlist: true, about: None },
+        Body::ListItem { list: list.clone(), subject },
+        Body::ListBlock { list },
+    ];
+    let mut changes = Vec::new();
+    for author in ["a", "b"] {
+        for (collection, body) in Collection::PUBLIC.into_iter().zip(bodies.clone()) {
+            let (key, record) = block(author, "s", "l");
+            let key = RecordKey { collection, ..key };
+            changes.push(add((key, Record { body: Some(body), ..record })));
+        }
+    }
+    Log::new(store.clone()).append(&mut Head::default(), changes).await.unwrap();
+
+    for set in 1..16 {
+        let chosen = (0..4).filter(|bit| set >> bit & 1 == 1);
+        let asked = Vec::from_iter(chosen.map(|bit| Collection::PUBLIC[bit]));
+        let records = store.records_by(&account("a"), &asked, 9).await.unwrap();
+        let mut found = Vec::from_iter(records.iter().map(|(key, _)| key.collection));
+        found.sort();
+        assert_eq!(found, asked);
+    }
 }
 
 async fn rows_are_read_back_by_every_route(site: Site) {

@@ -136,6 +136,16 @@ pub fn following(prefix: Vec<u8>, put_last: impl FnOnce(&mut Vec<u8>)) -> Range<
     start..[&prefix[..], &[u8::MAX; 17]].concat()
 }
 
+/// The keys under prefixes that differ only in a last tag. Neighbours share a range, and so a seek.
+pub fn spans(prefixes: &[Vec<u8>]) -> impl Iterator<Item = Range<Vec<u8>>> {
+    let next = |prefix: &[u8]| {
+        let (tag, rest) = prefix.split_last().expect("it ends in a tag");
+        [rest, &[tag + 1]].concat()
+    };
+    let runs = prefixes.chunk_by(move |first, second| next(first) == *second);
+    runs.map(move |run| run[0].clone()..next(&run[run.len() - 1]))
+}
+
 pub fn of_listing(
     kind: EdgeKind,
     end: &str,

@@ -140,7 +140,8 @@ impl Rows for Embedded {
         let prefix = |&of: &Collection| keys::bytes(|out| put_collection(out, author, of));
         let prefixes: Vec<_> = collections.iter().map(prefix).collect();
         self.blocking(move |engine| {
-            let rows = prefixes.iter().flat_map(|key| engine.trees().prefix(Tree::Records, key));
+            let trees = engine.trees();
+            let rows = keys::spans(&prefixes).flat_map(|span| trees.range(Tree::Records, span));
             parsed(rows.take(limit), keys::to_record)
         })
         .await
