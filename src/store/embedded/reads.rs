@@ -139,8 +139,10 @@ impl Rows for Embedded {
     ) -> Result<Vec<(RecordKey, Record)>> {
         let prefix = |&of: &Collection| keys::bytes(|out| put_collection(out, author, of));
         let prefixes: Vec<_> = collections.iter().map(prefix).collect();
-        self.blocking(move |engine| {
-            let trees = engine.trees();
+        // A load asks this of every account. With a thread's turn for each, the pool grew past
+        // a hundred threads, each with a heap of its own.
+        tokio::task::coop::consume_budget().await;
+        self.read(prefixes.len(), move |trees| {
             let rows = keys::spans(&prefixes).flat_map(|span| trees.range(Tree::Records, span));
             parsed(rows.take(limit), keys::to_record)
         })
