@@ -121,7 +121,9 @@ async function pagesAndDownloads() {
 }
 
 async function keepsASelection() {
-  await page.locator("#sources code").first().selectText();
+  await page.locator("#sources code").first().waitFor();
+  // Found and selected in one step, since a redraw may replace it in between.
+  await page.evaluate(() => getSelection().selectAllChildren(document.querySelector("#sources code")));
   await page.waitForResponse("**/v1/status?");
   await page.waitForResponse("**/v1/status?");
   assert.match(await page.evaluate(() => getSelection().toString()), /^ws:/);
