@@ -167,8 +167,8 @@ impl Judge {
             }
         }
         self.answers += answer.len() as u64;
-        self.wrong =
-            self.wrong.take().or(wrong.pop().map(|wrong| format!("{wrong}, at {}", true_time())));
+        let first = wrong.first().map(|wrong| format!("{wrong}, at {}", true_time()));
+        self.wrong = self.wrong.take().or(first);
         is_exact
     }
 }

@@ -25,7 +25,7 @@ pub enum Content {
     Subscription(usize),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Repository {
     pub records: BTreeMap<Path, (Content, Step)>,
     pub status: (&'static str, Step),

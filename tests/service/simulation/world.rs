@@ -232,7 +232,10 @@ impl World {
             self.judge.lock().unwrap().mutes.map(|mute| mute.acknowledged.map_or(0, |at| at.1));
         let min_position = if fastrand::bool() { written.into_iter().max().unwrap() } else { 0 };
         let began = Instant::now();
-        let Some((answer, has_mutes)) = check(&sieve, min_position).await else { return false };
+        let Some((answer, has_mutes)) = check(&sieve, min_position).await else {
+            self.judge.lock().unwrap().last_difference = format!("and replica {number} gives none");
+            return false;
+        };
         let overrules_mutes = sieve
             .enter_to_overrule(Flags::ALL)
             .await
@@ -264,16 +267,15 @@ impl World {
     /// With every fault over, all replicas must come to the truth by themselves.
     pub async fn settle(&self) -> Result<(), String> {
         self.network.hosts().tick();
+        let mut is_read = false;
         let settling = async {
             for subject in 0..ACCOUNTS {
                 self.finish_write(subject).await;
             }
-            loop {
+            while !is_read {
                 pause(200..400).await;
                 self.change(Hosts::bring_back_the_refused);
-                if self.is_idle() {
-                    break;
-                }
+                is_read = self.is_idle();
             }
             if self.with_node(0, |node| node.coverage.verdict().caveats.contains(Caveats::GAP))
                 == Some(true)
@@ -309,7 +311,7 @@ impl World {
         if self.server.state().writes_without_a_grant > 0 {
             return Err("a reader tried to write".into());
         }
-        outcome.map_err(|_| match self.is_idle() {
+        outcome.map_err(|_| match is_read {
             true => format!(
                 "the answers never came to the truth, {}",
                 self.judge.lock().unwrap().last_difference
@@ -334,7 +336,7 @@ impl World {
             .is_none()
     }
 
-    /// Logs what was sent and what was stored, to go with a failure.
+    /// Logs what was sent, what was stored and what is true, to go with a failure.
     pub fn show_the_end(&self) {
         self.network.hosts().log.iter().for_each(|logged| tracing::debug!("sent {}", logged.event));
         for entry in self.server.state().log.values().map(|bytes| Entry::decode(bytes).unwrap()) {
@@ -344,6 +346,9 @@ impl World {
                 .for_each(|change| tracing::debug!("logged at {}: {change:?}", entry.written));
         }
         self.server.state().rows().for_each(|row| tracing::debug!("stored {row:?}"));
+        for (author, repository) in self.network.hosts().truth.repositories.iter().enumerate() {
+            tracing::debug!("true of {}: {repository:?}", name(author));
+        }
     }
 
     /// Whether the whole stream is stored, no resync is open, and every gate is at the head.
