@@ -32,6 +32,8 @@ use crate::{
 const PAGE_ROWS: usize = 20_000;
 /// Handing a read to another thread costs more than the read, if the page cache has its rows.
 const FEW_KEYS: usize = 8;
+/// Nearly every account has fewer records.
+const FEW_RECORDS: usize = 100;
 /// Longer than this, and a read has probably waited for the disk.
 const QUICK_READ: Duration = Duration::from_micros(250);
 /// How many small reads go to another thread after one was slow.
@@ -139,14 +141,19 @@ impl Rows for Embedded {
     ) -> Result<Vec<(RecordKey, Record)>> {
         let prefix = |&of: &Collection| keys::bytes(|out| put_collection(out, author, of));
         let prefixes: Vec<_> = collections.iter().map(prefix).collect();
+        let read = move |trees: &Trees, limit| -> Result<Vec<_>> {
+            let rows = keys::spans(&prefixes).flat_map(|span| trees.range(Tree::Records, span));
+            parsed(rows.take(limit), keys::to_record)
+        };
         // A load asks this of every account. With a thread's turn for each, the pool grew past
         // a hundred threads, each with a heap of its own.
         tokio::task::coop::consume_budget().await;
-        self.read(prefixes.len(), move |trees| {
-            let rows = keys::spans(&prefixes).flat_map(|span| trees.range(Tree::Records, span));
-            parsed(rows.take(limit), keys::to_record)
-        })
-        .await
+        let (glance, few) = (read.clone(), limit.min(FEW_RECORDS));
+        let first = self.read(collections.len(), move |trees| glance(trees, few)).await?;
+        if first.len() < few || few == limit {
+            return Ok(first);
+        }
+        self.blocking(move |engine| read(engine.trees(), limit)).await
     }
 
     async fn owned_lists(
