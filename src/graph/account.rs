@@ -146,16 +146,20 @@ impl Account {
     /// Whether `new` is a later version of one of this account's records than `held`.
     pub fn supersedes(&self, new: &Record, held: &Record) -> bool {
         match (self.is_past(new), self.is_past(held)) {
-            (is_past, was_past) if is_past != was_past => was_past,
+            (true, false) => false,
+            // Revisions may have fallen between the two.
+            (true, true) => new.seen >= held.seen && new.supersedes(held),
+            // A replayed revision from the future is above any floor.
+            (false, true) => new.seen >= held.seen || new.supersedes(held),
             // Revisions fell while a fetch was under way, so it has brought the past.
-            (false, _)
+            (false, false)
                 if self.awaiting == Awaiting::Replacements
                     && held.rev < self.floor.min(new.rev)
                     && new.seen < held.seen =>
             {
                 false
             }
-            _ => new.supersedes(held),
+            (false, false) => new.supersedes(held),
         }
     }
 }

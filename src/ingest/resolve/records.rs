@@ -48,14 +48,8 @@ impl Workspace {
         let asked = self.fetching_since(&key.author).filter(|_| account.has_unread_past());
         let edit = self.records.get_mut(key).expect("every event's record is loaded");
         let mut record = record.clone();
-        // An unread past is told by dates alone, so they are put on the right sides of the fetch here.
         if let Some(asked) = asked {
-            record.seen = record.seen.max(asked);
-            let is_misdated =
-                |held: &&mut Record| held.rev < record.rev && held.seen > asked.plus(DAY);
-            if let Some(held) = edit.new.as_mut().filter(is_misdated) {
-                held.seen = Micros(asked.0 - 1);
-            }
+            date_around_fetch(asked, &mut record, edit.new.as_mut());
         }
         // To be spared it would be dated later, and so outlive the replay of what made it void.
         let is_replayed = is_live
@@ -127,4 +121,18 @@ impl Workspace {
             _ => *held = Some(label.clone()),
         }
     }
+}
+
+/// An unread past is told by dates alone, so two versions are put on their own sides of a fetch.
+fn date_around_fetch(asked: Micros, new: &mut Record, held: Option<&mut Record>) {
+    if let Some(held) = held {
+        // A replay is of the past too, or it would outrank what came after it.
+        if (new.seen..asked).contains(&held.seen) {
+            return;
+        }
+        if held.seen > asked.plus(DAY) && held.rev < new.rev.max(Rev::at(asked)) {
+            held.seen = Micros(asked.0 - 1);
+        }
+    }
+    new.seen = new.seen.max(asked);
 }

@@ -57,12 +57,28 @@ enum Size {
     SweptAtTheEnd,
 }
 
-async fn play_in(batches_of: usize, size: Size, events: &[Event], is_live: bool) -> Outcome {
+/// Events, each with whether it comes on a live stream.
+type Story = Vec<(Event, bool)>;
+
+fn told(events: &[Event], is_live: bool) -> Story {
+    events.iter().map(|event| (event.clone(), is_live)).collect()
+}
+
+fn heard(events: &[Event]) -> Story {
+    told(events, true)
+}
+
+fn fetched(events: &[Event]) -> Story {
+    told(events, false)
+}
+
+async fn play_in(batches_of: usize, size: Size, story: &Story) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
     let store = Arc::new(Embedded::open(folder.path()).unwrap());
     let (mut dropped, account_records) = (Vec::new(), if size == Size::Small { 100 } else { 0 });
-    let mut commit = async |events: &[Event]| {
-        let arrivals: Vec<_> = events.iter().map(|event| Arrival { event, is_live }).collect();
+    let mut commit = async |story: &[(Event, bool)]| {
+        let arrivals =
+            Vec::from_iter(story.iter().map(|&(ref event, is_live)| Arrival { event, is_live }));
         let notes = store.notes().await.unwrap();
         let bounds = super::Bounds {
             sweeps: Sweep::all(&notes),
@@ -77,7 +93,7 @@ async fn play_in(batches_of: usize, size: Size, events: &[Event], is_live: bool)
             .await
             .unwrap();
     };
-    let mut batches = events.chunks(batches_of).peekable();
+    let mut batches = story.chunks(batches_of).peekable();
     while let Some(events) = batches.next() {
         commit(events).await;
         if size == Size::SweptAtTheEnd && batches.peek().is_some() {
@@ -85,8 +101,9 @@ async fn play_in(batches_of: usize, size: Size, events: &[Event], is_live: bool)
         }
         for Sweep { did, cutoffs, .. } in Sweep::all(&store.notes().await.unwrap()).to_vec() {
             let records = store.records_by(&did, &Collection::PUBLIC, 100).await.unwrap();
-            commit(&Vec::from_iter(records.into_iter().map(|(key, _)| Event::Sweep { key }))).await;
-            commit(&[Event::Swept { did, cutoffs, left_many: false }]).await;
+            let sweeps = records.into_iter().map(|(key, _)| (Event::Sweep { key }, false));
+            commit(&Vec::from_iter(sweeps)).await;
+            commit(&[(Event::Swept { did, cutoffs, left_many: false }, false)]).await;
         }
     }
     let blocks = store
@@ -100,18 +117,15 @@ async fn play_in(batches_of: usize, size: Size, events: &[Event], is_live: bool)
 }
 
 async fn play(events: &[Event], is_live: bool) -> Outcome {
-    let outcome = play_in(1, Size::Small, events, is_live).await;
-    assert_eq!(
-        play_in(usize::MAX, Size::Small, events, is_live).await,
-        outcome,
-        "batching made a difference"
-    );
-    assert_eq!(play_in(1, Size::SweptAtOnce, events, is_live).await, outcome, "its size did");
-    assert_eq!(
-        play_in(1, Size::SweptAtTheEnd, events, is_live).await.0,
-        outcome.0,
-        "a slow sweep did"
-    );
+    play_story(&[told(events, is_live)]).await
+}
+
+async fn play_story(parts: &[Story]) -> Outcome {
+    let story = parts.concat();
+    let outcome = play_in(1, Size::Small, &story).await;
+    assert_eq!(play_in(usize::MAX, Size::Small, &story).await, outcome, "batching mattered");
+    assert_eq!(play_in(1, Size::SweptAtOnce, &story).await, outcome, "its size did");
+    assert_eq!(play_in(1, Size::SweptAtTheEnd, &story).await.0, outcome.0, "a slow sweep did");
     outcome
 }
 
@@ -296,6 +310,21 @@ async fn a_deletion_days_before_a_fetch_keeps_its_blocks_until_they_are_fetched_
     assert_eq!((&*blocked, will_fetch), ("b", true));
 }
 
+#[tokio::test]
+async fn a_replay_during_a_fetch_lifts_no_block() {
+    let [ask, _] = resync(Repair::Fetching, 0, 100);
+    // By an earlier commit, by the same one, and by one whose revision lay in the future.
+    for unblocked in [10, 20, 2_000_000_000] {
+        let unblock = heard(&[version("b", false, unblocked, 19)]);
+        let (again, ask) = (heard(&[block("b", 20, 21)]), fetched(std::slice::from_ref(&ask)));
+        assert_eq!(play_story(&[unblock.clone(), again, ask, unblock]).await.0, "b");
+    }
+    // On the host that the account has left.
+    let ([moved, end], unblock) = (resync(Repair::Stream, 10, 60), version("b", false, 50, 50));
+    let before = heard(&[unblock.clone(), moved, block("b", 10, 60), end]);
+    assert_eq!(play_story(&[before, fetched(&[ask]), heard(&[unblock])]).await.0, "b");
+}
+
 /// Each history is one account's, from hosts that keep time, with some of its commits seen again.
 #[tokio::test]
 async fn the_order_in_which_files_arrive_does_not_matter() {
@@ -331,7 +360,7 @@ async fn the_order_in_which_files_arrive_does_not_matter() {
             Vec::from_iter(held.iter().filter(|(_, is_block)| **is_block).map(|(name, _)| *name))
                 .join(" ");
         for _ in 0..4 {
-            let outcome = play_in(random.usize(1..4), Size::Small, &events, false).await;
+            let outcome = play_in(random.usize(1..4), Size::Small, &told(&events, false)).await;
             assert_eq!(
                 (outcome.0, outcome.1),
                 (blocked.clone(), state),
