@@ -55,6 +55,11 @@ impl Workspace {
         let is_replayed = is_live
             && Sweep::voiding(&self.sweeps.new, key, &record)
                 .is_some_and(|cutoff| cutoff.is_surely_after(&record));
+        let spared = Self::spared(&self.sweeps.new, key, record.clone());
+        // One commit's two versions go by their dates, and a sweep has moved the first one's too.
+        let wins = |held: &Record| {
+            account.supersedes(if held.rev == record.rev { &spared } else { &record }, held)
+        };
         let refusal = match &edit.new {
             _ if account.predates_deletion(&record) => Some(Cause::BeforeDeletion),
             _ if is_replayed
@@ -62,7 +67,7 @@ impl Workspace {
             {
                 Some(Cause::BeforeResync)
             }
-            Some(held) if !account.supersedes(&record, held) => Some(Cause::OlderRevision),
+            Some(held) if !wins(held) => Some(Cause::OlderRevision),
             _ => None,
         };
         if let Some(cause) = refusal {
@@ -71,7 +76,7 @@ impl Workspace {
             return self.dropped.extend((!is_repeat).then_some(cause));
         }
         let (is_later, seen) = (account.is_outlived_by(&record), record.seen);
-        let replaced = edit.new.replace(Self::spared(&self.sweeps.new, key, record));
+        let replaced = edit.new.replace(spared);
         edit.time = seen;
         if key.collection.is_public() && replaced != edit.old {
             let passed = self.passed.entry(key.clone()).or_default();

@@ -325,6 +325,14 @@ async fn a_replay_during_a_fetch_lifts_no_block() {
     assert_eq!(play_story(&[before, fetched(&[ask]), heard(&[unblock])]).await.0, "b");
 }
 
+#[tokio::test]
+async fn a_block_that_one_commit_makes_again_outlives_a_fetch_by_a_clock_that_is_ahead() {
+    let [ask, end] = resync(Repair::Fetching, 10, 100);
+    let fetch = fetched(&[block("b", 1, 1), ask, block("b", 10, 100), end]);
+    let commit = heard(&[version("b", false, 20, 20), block("b", 20, 21)]);
+    assert_eq!(play_story(&[fetch, commit]).await.0, "b");
+}
+
 /// Each history is one account's, from hosts that keep time, with some of its commits seen again.
 #[tokio::test]
 async fn the_order_in_which_files_arrive_does_not_matter() {
