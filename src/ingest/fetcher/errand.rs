@@ -151,8 +151,9 @@ impl Errands {
             _ => {}
         }
         let is_served = matches!(fetched, Fetched::Whole(_));
-        let mut all = outcome(did, begun.resync, fetched, self.has_mutes);
-        all.extend(status);
+        // The status first, while the fetch that it is the word of is still open.
+        let mut all = Vec::from_iter(status);
+        all.extend(outcome(did, begun.resync, fetched, self.has_mutes));
         all.extend(plan.map(|(parts, _)| Event::Hold {
             did: did.clone(),
             step: Step::Answered { parts, gaps: begun.gaps, is_served },

@@ -42,15 +42,19 @@ impl Workspace {
 
     pub fn hear(&mut self, did: &Did, news: &Account, is_live: bool) {
         let asked = self.fetching_since(did);
+        let has_status = news.status_time != Micros::default();
+        // A fetch's word is not dated by the host's clock. It must not outrank what the host says next,
+        // nor what the host has said since it was asked.
+        let (is_fetched, backdated) = (
+            has_status && !is_live && asked >= Some(news.status_time),
+            news.status_time.minus(SKEW),
+        );
+        let is_overtaken =
+            is_fetched && self.pending(did).values().any(|pending| Some(pending.time) > asked);
+        let news = &if is_overtaken { Account { status_time: backdated, ..*news } } else { *news };
         let account = self.account(did);
         let before = *account;
-        let has_status = news.status_time != Micros::default();
         let is_latest = account.hear(news, is_live && has_status);
-        // A fetch's word is dated by our clock, and must not outrank what the host says next.
-        if is_latest && !is_live && news.status == Status::Active && asked >= Some(news.status_time)
-        {
-            account.status_time = news.status_time.minus(SKEW).max(before.status_time.next());
-        }
         // From a file or an export. One from a clock that is ahead would outrank what is to come.
         if news.floor > before.floor
             && (news.floor_time.is_some() || !news.floor.is_ahead_of(Micros::now()))
@@ -93,6 +97,9 @@ impl Workspace {
         if is_latest && !is_live && self.has_committed_since_status(did) {
             self.account(did).status = Status::Active;
         }
+        if is_latest && is_fetched {
+            self.account(did).status_time = backdated.max(before.status_time.next());
+        }
         if has_status && !is_latest && news.status != account.status {
             self.dropped.push(Cause::OlderStatus);
         }
@@ -105,10 +112,16 @@ impl Workspace {
                 if is_live && is_latest { before.status } else { Status::Active },
                 account.status_time,
             );
-            // A fetch that is under way may have been refused just before.
-            if let Some(asked) = asked.filter(|_| is_live) {
-                self.ask_for_refetch(did, asked.next());
+        }
+        match asked {
+            _ if !is_live || !has_status => {}
+            // A fetch that is under way may have been answered just before.
+            Some(asked) => self.ask_for_refetch(did, asked.next()),
+            // Listed records have no revisions, so only another listing tells what this one took.
+            None if news.status == Status::Deleted && !is_latest && account.held.is_wanted() => {
+                self.ask_for_refetch(did, news.erased_before)
             }
+            None => {}
         }
     }
 

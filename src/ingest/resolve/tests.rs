@@ -333,6 +333,18 @@ async fn a_block_that_one_commit_makes_again_outlives_a_fetch_by_a_clock_that_is
     assert_eq!(play_story(&[fetch, commit]).await.0, "b");
 }
 
+#[tokio::test]
+async fn a_status_that_overtakes_a_fetch_stands_until_the_next() {
+    let [ask, end] = resync(Repair::Fetching, 10, 100);
+    let answer = fetched(&[status(Status::Active, 100, 100), block("b", 10, 100), end]);
+    for (left, blocked) in [(Status::Deleted, ""), (Status::Deactivated, "b")] {
+        // By a host's clock that is two seconds behind ours.
+        let (ask, leaving) = (fetched(std::slice::from_ref(&ask)), heard(&[status(left, 99, 101)]));
+        let outcome = play_story(&[ask, leaving, answer.clone()]).await;
+        assert_eq!((&*outcome.0, outcome.1, outcome.3), (blocked, left, true));
+    }
+}
+
 /// Each history is one account's, from hosts that keep time, with some of its commits seen again.
 #[tokio::test]
 async fn the_order_in_which_files_arrive_does_not_matter() {
