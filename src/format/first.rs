@@ -117,6 +117,7 @@ impl From<Note> for graph::Note {
                 time,
                 updated,
                 replay_from: None,
+                went_back_from: None,
                 reached: None,
                 gaps: gaps.into_iter().map(Into::into).collect(),
             }),

@@ -204,6 +204,8 @@ stored! {
         replay_from: Option<u64>,
         time: Micros,
         #[serde(default, skip_serializing_if = "is_default")]
+        went_back_from: Option<Micros>,
+        #[serde(default, skip_serializing_if = "is_default")]
         reached: Option<Micros>,
         updated: Micros,
         gaps: Vec<Gap>,

@@ -49,6 +49,8 @@ pub struct Progress {
     pub replay_from: Option<u64>,
     /// The source's time for that event.
     pub time: Micros,
+    /// While the stream is replayed, the time that it had got to before.
+    pub went_back_from: Option<Micros>,
     /// What the dates of the latest events together show to have been reached, which `time` alone may not.
     pub reached: Option<Micros>,
     /// Our time when this was stored. With no cursor, that is when we first asked for the stream.
@@ -61,6 +63,11 @@ impl Progress {
     /// The time up to which the stream is stored.
     pub fn stored_until(&self) -> Option<Micros> {
         self.cursor.map(|_| self.reached.unwrap_or(self.time))
+    }
+
+    /// The date of the latest event that has been heard.
+    pub fn heard_until(&self) -> Option<Micros> {
+        self.cursor.map(|_| self.time.max(self.went_back_from.unwrap_or_default()))
     }
 
     pub fn lag(&self) -> Option<Duration> {

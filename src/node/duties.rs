@@ -152,6 +152,7 @@ impl Duties {
                 mirror: self.mirror.clone(),
                 sink: sink.clone(),
                 stream: health.clone(),
+                source: endpoint.note_name(),
                 has_mutes: endpoint.has_mutes,
                 keeps_only_wanted: self.keeps_only_wanted,
                 followed,

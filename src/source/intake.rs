@@ -1,6 +1,8 @@
 //! What a consumer does to a message's events before they are stored, by what only it knows: who
 //! sent them, and what came before them on the socket.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
 use super::{
@@ -11,6 +13,8 @@ use super::{
 use crate::graph::{Account, Did, Event, Micros, Repair, Resync, Rev, Status};
 
 const STATUSES_REMEMBERED: usize = 100_000;
+/// Leaves room between two of a firehose's events for the dates of the fetches that begin there.
+const LEAST_STEP: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
 pub struct Intake {
@@ -37,7 +41,7 @@ impl Intake {
     /// A firehose's times are those of each account's own host, which may be wrong, or change with
     /// a move. Its events are dated instead by one clock that keeps their order.
     fn date(&mut self, claimed: Micros, events: &mut [Event]) -> Micros {
-        self.clock = self.clock.next().max(claimed.min(Micros::now()));
+        self.clock = self.clock.plus(LEAST_STEP).max(claimed.min(Micros::now()));
         for event in events {
             match event {
                 Event::Record { record, .. } => record.seen = self.clock,

@@ -253,6 +253,31 @@ async fn a_large_list_is_fetched_and_replaced(site: Site) {
     );
 }
 
+#[tokio::test]
+async fn a_fetch_replaces_what_a_stream_ahead_of_our_clock_has_dated() {
+    let ahead = |mut event: Value, seconds: i64| {
+        event["time_us"] = json!(now().0 + seconds * 1_000_000);
+        event
+    };
+    let (site, uri) = (Site::embedded().await, list_uri(&plc("owner"), "l"));
+    let items = (0..2500).map(|n| item(&plc("owner"), &uri, &format!("m{n}"), &format!("i{n}"), 1));
+    let servers = Servers::new(items.chain(trolls()).chain([subscription("v")])).await;
+    let scene = Scene::new(&site, V2, &servers.flags()).await;
+    assert_eq!(flags(&scene, "v", "troll").await, "blockingByList");
+    scene.play([ahead(item(&plc("owner"), &uri, &plc("old"), "j", 2), 40)]).await;
+    assert_eq!(flags(&scene, "v", "old").await, "blockingByList");
+    scene.instance.stop().await;
+
+    // The item is edited in a gap.
+    servers.truth().records.push(item(&plc("owner"), &uri, &plc("new"), "j", 3));
+    let later = Replay::new(V2).await;
+    later.extend([ahead(block("someone", "else", "r", 1), 41)]);
+    let instance = site.serve(&[&later.flags()[..], &servers.flags()].concat()).await;
+    instance.until(|status| status["sources"][0]["gaps"] == 1).await;
+    comes_to(&instance, ("v", "new"), "blockingByList").await;
+    assert_eq!(flags(&instance, "v", "old").await, "");
+}
+
 #[cfg(feature = "chaos")]
 #[tokio::test]
 async fn an_account_that_nobody_asks_about_for_30_days_is_dropped() {

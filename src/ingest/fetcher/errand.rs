@@ -6,12 +6,16 @@ use anyhow::{Result, ensure};
 
 use crate::{
     coverage::{gaps_so_far, has_the_network},
-    graph::{Account, Body, Did, Event, Fetch, Gaps, Micros, Parts, Record, Resync, Status, Step},
+    graph::{
+        Account, Body, Did, Event, Fetch, Gaps, Micros, Parts, Progress, Record, Resync, Status,
+        Step,
+    },
     ingest::resyncs::outcome,
     log::{Mirror, Recovery},
     source::{
         Health, Sink,
         accounts::{Directory, Host, Place, Trouble, Web, list_records},
+        cursors,
         repos::{Fetched, fetch_repo},
     },
     store::{Patience, retry},
@@ -24,6 +28,8 @@ pub struct Errands {
     pub mirror: Arc<Mirror>,
     pub sink: Arc<dyn Sink>,
     pub stream: Arc<Health>,
+    /// The name of the stream's note.
+    pub source: String,
     pub has_mutes: bool,
     pub keeps_only_wanted: bool,
     /// The one server whose accounts the stream keeps current, if it is not a relay's.
@@ -38,13 +44,15 @@ pub struct Begun {
 }
 
 impl Errands {
-    /// It is dated no sooner than `after`, whatever our clock says.
+    /// It is dated by the stream's clock, so that it comes after all that the stream has said and before
+    /// all that it has yet to say, however far behind the stream is and whatever our own clock says.
     pub fn begin(&self, after: Micros) -> Begun {
-        Begun {
-            resync: Resync::fetching(after.max(Micros::now())),
-            gaps: gaps_so_far(&self.mirror.notes()),
-        }
+        let notes = self.mirror.notes();
+        let heard = cursors::progress(&notes, &self.source).and_then(Progress::heard_until);
+        let asked = after.max(heard.map_or_else(Micros::now, Micros::next));
+        Begun { resync: Resync::fetching(asked), gaps: gaps_so_far(&notes) }
     }
+
     /// `None` if the fetch is over, there being no such account.
     pub async fn locate(&self, host: &Host, did: &Did, begun: Begun) -> Result<Option<Place>> {
         // Before the document is read: if the account moves after that, the stream has all it does there.

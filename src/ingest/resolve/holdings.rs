@@ -26,9 +26,8 @@ impl Workspace {
                 let is_lacking = !held.is_current(parts, gaps);
                 // A fetch that is under way began before a new part's events were kept.
                 if is_lacking && !(is_queued && held.wanted.contains(parts)) {
-                    let latest =
-                        self.pending(did).values().map(|pending| pending.time.next()).max();
-                    self.queue_fetch(did, latest.unwrap_or_default().max(Micros::now()));
+                    let latest = self.pending(did).values().map(|pending| pending.time).max();
+                    self.queue_fetch(did, latest.unwrap_or_default().next());
                 }
                 if is_lacking {
                     (held.wanted, held.fetch) = (held.wanted | parts, held.fetch.max(fetch));

@@ -14,7 +14,7 @@ use super::{
     Endpoint, Protocol,
     lag::{Dated, Dates},
 };
-use crate::graph::{Event, Gap, GapReason, Micros, Note, Notes, Progress};
+use crate::graph::{DAY, Event, Gap, GapReason, Micros, Note, Notes, Progress};
 
 pub const KEPT_GAPS: usize = 20;
 /// Jetstream v2's cursor is inclusive, so our last event should come back within this.
@@ -46,8 +46,9 @@ pub struct Resume {
 
 impl Resume {
     pub fn new(endpoint: &Endpoint, notes: &Notes, given: Option<u64>) -> Self {
-        let (start, progress) = Start::choose(endpoint, notes, given);
-        if let Start::Handover(cursor, _) = start {
+        let (start, mut progress) = Start::choose(endpoint, notes, given);
+        if let Start::Handover(cursor, time) = start {
+            progress.went_back_from = Some(time);
             tracing::info!(
                 cursor,
                 "the store last had another host's events; starting {endpoint} from before they ended"
@@ -177,6 +178,10 @@ impl Resume {
             }
             let time = time.unwrap_or(self.progress.time);
             self.passed += time.since(self.progress.time).min(LONGEST_STEP);
+            let latest = self.progress.went_back_from.max(Some(self.progress.time));
+            // A date from a clock that leapt would never be passed.
+            self.progress.went_back_from =
+                latest.filter(|&latest| latest > time && latest < Micros::now().plus(DAY));
             (self.progress.cursor, self.progress.time) = (Some(cursor), time);
             (self.start, self.is_unsaved, self.oversized_in_a_row) = (Start::Own(cursor), true, 0);
         }

@@ -119,3 +119,21 @@ fn a_backfill_made_while_we_were_down_leaves_no_gap() {
         assert_eq!(coverage::open_gaps(&notes, Some("host")).len(), open);
     }
 }
+
+#[test]
+fn what_was_heard_before_a_replay_is_remembered_until_the_replay_passes_it() {
+    let (time, v2) = (Micros::now(), endpoint(Protocol::JetstreamV2));
+    let (mut resume, mut notes) = after_one_event(Protocol::JetstreamV2, 9, time);
+    resume.connected();
+    assert!(!resume.advance(9, Some(time.next())), "the number was given to another event");
+    resume.connected();
+    let replay = [(1, time.minus(2 * MINUTE)), (2, time.minus(MINUTE)), (3, time.plus(MINUTE))];
+    for (seq, dated) in replay {
+        assert!(resume.advance(seq, Some(dated)));
+        save(&mut resume, &mut notes);
+        let progress = crate::source::cursors::progress(&notes, &v2.note_name()).unwrap();
+        assert_eq!(progress.heard_until(), Some(time.max(dated)));
+        // Another writer takes over.
+        resume = Resume::new(&v2, &notes, None);
+    }
+}
