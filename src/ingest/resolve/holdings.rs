@@ -50,7 +50,7 @@ impl Workspace {
                 // The other part's older records are not the repository's past, and may yet be loaded.
                 let account = self.account(did);
                 if !parts.is_all() && account.awaiting == Awaiting::Nothing {
-                    (account.floor, account.floor_time) = Default::default();
+                    account.floor = Rev::default();
                 }
             }
             Step::Unreachable if is_queued => held.fetch = Fetch::Unreachable,

@@ -45,6 +45,13 @@ impl Workspace {
         // A row typed into a file has no revision, so no earlier resync speaks for it.
         let is_committed = key.collection.is_public() && record.rev != Rev::default();
         let account = if is_committed { *self.account(&key.author) } else { Default::default() };
+        // Listed records have no revisions to hold a replay against. If it is no replay, a clock is
+        // wrong, and another listing will bring it.
+        let listed = account.floor_time.filter(|_| is_live && account.held.is_wanted());
+        if let Some(listed) = listed.filter(|&listed| record.seen < listed) {
+            self.dropped.push(Cause::BeforeResync);
+            return self.ask_for_refetch(&key.author, listed.next());
+        }
         let asked = self.fetching_since(&key.author).filter(|_| account.has_unread_past());
         let edit = self.records.get_mut(key).expect("every event's record is loaded");
         let mut record = record.clone();

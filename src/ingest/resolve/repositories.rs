@@ -136,6 +136,10 @@ impl Workspace {
     }
 
     pub fn begin_resync(&mut self, did: &Did, mut resync: Resync) {
+        // Listed records have no revisions to show whether they are older than the replacements.
+        if resync.repair == Repair::Stream && self.account(did).held.is_wanted() {
+            resync.repair = Repair::Refetch;
+        }
         let Resync { rev, time, repair } = resync;
         if repair == Repair::Doubt {
             if self.find_past(did, Resync { repair: Repair::Crawl, ..resync }).is_some() {
@@ -171,10 +175,11 @@ impl Workspace {
         {
             return;
         }
-        // A fetch is dated by our clock and the stream by its own, so the past is ended by its own
-        // last date.
+        // A fetch may be dated by our clock, so the past is ended by its own last date. On demand, what
+        // is heard with an earlier date is fetched again, so nothing is lost.
         let (floor, last_seen) = past.unwrap_or((Rev::default(), Micros(1)));
-        let floor_time = Some(if repair.is_fetch() { last_seen } else { time });
+        let is_listing = repair == Repair::Fetching && account.held.is_wanted();
+        let floor_time = Some(if repair.is_fetch() && !is_listing { last_seen } else { time });
         (account.floor, account.floor_time) =
             (account.floor.max(floor), account.floor_time.max(floor_time));
         account.turn(Turn::Replacing);

@@ -345,6 +345,42 @@ async fn a_status_that_overtakes_a_fetch_stands_until_the_next() {
     }
 }
 
+/// A fetch on demand of the author's blocks, which come without their revisions.
+fn listing(names: &[&str], time: i64) -> Story {
+    let (did, resync, parts) = (author(), Resync::fetching(at(time)), Parts::BLOCKS);
+    let mut events = vec![Event::Resync { did: did.clone(), resync }];
+    for name in names {
+        let Event::Record { key, record } = block(name, 0, time) else { unreachable!() };
+        events.push(Event::Record { key, record: Record { rev: Rev(2), ..record } });
+    }
+    events.push(Event::Resynced { did: did.clone(), resync: Resync { rev: Rev(2), ..resync } });
+    events.push(Event::Hold { did, step: Step::Answered { parts, gaps: 0, is_served: true } });
+    fetched(&events)
+}
+
+/// In seconds from that moment in 2025.
+fn now() -> i64 {
+    Micros::now().since(at(0)).as_secs() as i64
+}
+
+fn wish() -> Story {
+    let step = Step::Want { parts: Parts::BLOCKS, asked: at(0), fetch: Fetch::Later, gaps: 0 };
+    fetched(&[Event::Hold { did: author(), step }])
+}
+
+#[tokio::test]
+async fn what_is_dated_before_a_listing_lifts_no_block_and_asks_for_another() {
+    let now = now();
+    let [announced, _] = resync(Repair::Stream, now - 10, now - 10);
+    let served = fetched(&[status(Status::Active, now, now)]);
+    let unblock = version("b", false, now - 10, now - 10);
+    for late in [unblock, announced, status(Status::Deleted, now - 10, now - 10)] {
+        let story = [wish(), listing(&["b"], now), served.clone(), heard(&[late])];
+        let (blocked, _, _, will_fetch) = play_story(&story).await;
+        assert_eq!((&*blocked, will_fetch), ("b", true));
+    }
+}
+
 /// Each history is one account's, from hosts that keep time, with some of its commits seen again.
 #[tokio::test]
 async fn the_order_in_which_files_arrive_does_not_matter() {
