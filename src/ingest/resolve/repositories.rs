@@ -10,7 +10,7 @@ use super::workspace::Workspace;
 use crate::{
     graph::{
         Account, Awaiting, Cutoff, DAY, Did, LONGEST_ARCHIVED_RKEY, Micros, Record, RecordKey,
-        Repair, Resync, Rev, Status, Turn,
+        Repair, Resync, Rev, Status, Sweep, Turn,
     },
     ingest::drops::Cause,
 };
@@ -147,6 +147,9 @@ impl Workspace {
             }
             return;
         }
+        if repair == Repair::Fetching && self.unread.contains(did) {
+            self.outdate_unread(did, time);
+        }
         let past = self.find_past(did, resync);
         let latest = self.pending(did).values().map(|pending| pending.time).max();
         let begun = self.pending(did).get(&rev).filter(|begun| begun.repair == repair).copied();
@@ -189,6 +192,16 @@ impl Workspace {
             account.held.doubt();
         }
         self.pending(did).insert(rev, resync);
+    }
+
+    /// Unread records cannot be dated anew. If an earlier fetch or a sweep has dated some later than
+    /// this fetch, only a later one replaces them. Dates days ahead are otherwise known to be wrong.
+    fn outdate_unread(&mut self, did: &Did, asked: Micros) {
+        let fetched = self.account(did).floor_time.filter(|&date| date <= asked.plus(DAY));
+        let swept = Sweep::cutoffs(&self.sweeps.new, did).iter().map(|cutoff| cutoff.before);
+        if let Some(latest) = swept.chain(fetched).max().filter(|&latest| latest >= asked) {
+            self.queue_fetch(did, latest.next());
+        }
     }
 
     /// A revision and a time just above all the records that a resync makes the past, if there are any.
@@ -247,6 +260,10 @@ impl Workspace {
         if let Some(before) = account.floor_time.filter(|_| is_whole) {
             let is_announced = !repair.is_fetch();
             self.erase_unread(did, Cutoff { is_announced, ..Cutoff::new(account.floor, before) });
+            // A date days ahead saves no record whose revision is from before the fetch.
+            if repair.is_fetch() && rev < Rev::at(time) {
+                self.erase_unread(did, Cutoff::new(Rev::at(time), before).with_the_misdated());
+            }
         }
         if repair.is_fetch() {
             self.erase_unread(did, Cutoff::new(rev, time.next()).with_the_misdated());

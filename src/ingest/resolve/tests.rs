@@ -369,6 +369,33 @@ fn wish() -> Story {
 }
 
 #[tokio::test]
+async fn a_listing_replaces_one_that_was_made_with_our_clock_days_ahead() {
+    let (now, ahead) = (now(), now() + 5 * 86_400);
+    let story = [
+        wish(),
+        listing(&["gone", "kept"], ahead),
+        fetched(&[version("new", false, now - 10, ahead)]),
+        listing(&["kept", "new"], now),
+    ];
+    for size in [Size::Small, Size::SweptAtOnce] {
+        assert_eq!(play_in(1, size, &story.concat()).await.0, "kept new");
+    }
+}
+
+#[tokio::test]
+async fn a_large_account_that_was_dated_ahead_is_fetched_once_more() {
+    for (hours, size) in [(5, Size::SweptAtOnce), (5 * 24, Size::SweptAtTheEnd)] {
+        let (now, ahead) = (now(), now() + hours * 3600);
+        let first = [wish(), heard(&[block("old", 1, 1)]), listing(&["gone", "kept"], ahead)];
+        let mut story = [first.concat(), listing(&["kept"], now)].concat();
+        assert!(play_in(1, size, &story).await.3);
+        story.extend(listing(&["kept"], ahead + 1));
+        let (blocked, _, _, will_fetch) = play_in(1, size, &story).await;
+        assert_eq!((&*blocked, will_fetch), ("kept", false));
+    }
+}
+
+#[tokio::test]
 async fn what_is_dated_before_a_listing_lifts_no_block_and_asks_for_another() {
     let now = now();
     let [announced, _] = resync(Repair::Stream, now - 10, now - 10);
