@@ -141,7 +141,8 @@ impl Duties {
             let (dialer, timeout) = (sources.dialer.clone(), sources.stream_timeout);
             Consumer::new(endpoint, dialer, resume, sink_of(true), health, timeout).run()
         };
-        if let Some((endpoint, health)) = stream.clone() {
+        if let Some((mut endpoint, health)) = stream.clone() {
+            endpoint.can_fetch = sources.directory.is_some();
             let may_be_pds = sources.is_on_demand && endpoint.protocol == Protocol::Firehose;
             let followed =
                 (may_be_pds && sources.dialer.is_pds(&endpoint).await).then(|| endpoint.service());

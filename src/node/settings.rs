@@ -116,7 +116,6 @@ impl SourceSettings {
             );
         }
         if let Some(stream) = &mut stream {
-            stream.can_fetch = directory.is_some();
             stream.is_quiet |= self.quiet_stream;
             stream.has_mutes = self.stream_mutes;
         }
