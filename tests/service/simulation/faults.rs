@@ -38,6 +38,7 @@ pub enum Fault {
     DropStream,
     ImportAgain,
     ClockDaysAhead,
+    ClockHoursAhead,
     ClockHoursBehind,
     AccountMoves,
     RevisionsAhead,
@@ -57,7 +58,7 @@ pub enum Fault {
 
 use Fault::*;
 
-const COMMON: [Fault; 19] = [
+const COMMON: [Fault; 20] = [
     Kill,
     KillWriter,
     KillAll,
@@ -76,6 +77,7 @@ const COMMON: [Fault; 19] = [
     DropStream,
     ImportAgain,
     ClockDaysAhead,
+    ClockHoursAhead,
     ClockHoursBehind,
 ];
 
@@ -271,8 +273,12 @@ impl World {
             DropStream => self.without_stream(|| {}).await,
             // Slowly, so that the stream always has a new entry by the time that it has resolved.
             ImportAgain => self.import(Line::Slow(600)).await?,
-            ClockDaysAhead | ClockHoursBehind => {
-                clock::skew(if fault == ClockDaysAhead { 5 * 86_400 } else { -30 * 3600 });
+            ClockDaysAhead | ClockHoursAhead | ClockHoursBehind => {
+                clock::skew(match fault {
+                    ClockDaysAhead => 5 * 86_400,
+                    ClockHoursAhead => 5 * 3600,
+                    _ => -30 * 3600,
+                });
                 pause(1000..5000).await;
                 clock::skew(0);
             }
