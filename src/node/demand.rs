@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     coverage::Coverage,
-    graph::{Event, Fetch, Micros, Step},
+    graph::{Did, Event, Fetch, Micros, Step},
     ingest::Ingest,
 };
 
@@ -18,9 +18,11 @@ const ROUND_INTERVAL: Duration = Duration::from_secs(600);
 /// Few, so that a page's own wishes are not held up behind them.
 const STEPS_PER_BATCH: usize = 1000;
 
-async fn submit(ingest: &Ingest, events: Vec<Event>) -> bool {
-    for events in events.chunks(STEPS_PER_BATCH) {
-        if let Err(error) = ingest.submit(Arc::new(events.to_vec()), None).await {
+/// An event is several times the size of its step, so they are made a batch at a time.
+async fn submit(ingest: &Ingest, steps: &[(Did, Step)]) -> bool {
+    for steps in steps.chunks(STEPS_PER_BATCH) {
+        let events = steps.iter().cloned().map(|(did, step)| Event::Hold { did, step }).collect();
+        if let Err(error) = ingest.submit(Arc::new(events), None).await {
             tracing::warn!(%error, "could not store which accounts are wanted");
             sleep(Duration::from_secs(1)).await;
             return false;
@@ -35,13 +37,11 @@ pub async fn pass_on_wishes(coverage: Arc<Coverage>, ingest: Ingest) -> Result<(
         let mut wishes = Vec::from_iter(coverage.wishes.take().await);
         wishes.sort_by_key(|(_, (_, fetch))| *fetch != Fetch::Awaited);
         let (asked, gaps) = (Micros::now(), coverage.verdict().by_account.unwrap_or_default());
-        let events = Vec::from_iter(wishes.into_iter().map(|(did, (parts, fetch))| Event::Hold {
-            did,
-            step: Step::Want { parts, asked, fetch, gaps },
-        }));
+        let want = |(did, (parts, fetch))| (did, Step::Want { parts, asked, fetch, gaps });
+        let steps = Vec::from_iter(wishes.into_iter().map(want));
         // Nobody repeats an announcement, so a store that stumbles gets another try.
-        if !submit(&ingest, events.clone()).await {
-            submit(&ingest, events).await;
+        if !submit(&ingest, &steps).await {
+            submit(&ingest, &steps).await;
         }
     }
 }
@@ -67,7 +67,7 @@ pub async fn look_after_accounts(coverage: Arc<Coverage>, ingest: Ingest) -> Res
                 if is_due
                     && mirror.is_confirmed()
                     && coverage.role.borrow().term().is_some()
-                    && submit(&ingest, round(&coverage, gaps)).await
+                    && submit(&ingest, &round(&coverage, gaps)).await
                 {
                     last_round = Some((gaps, Instant::now()));
                 }
@@ -78,7 +78,7 @@ pub async fn look_after_accounts(coverage: Arc<Coverage>, ingest: Ingest) -> Res
 }
 
 /// The most recently asked come first.
-fn round(coverage: &Coverage, gaps: crate::graph::Gaps) -> Vec<Event> {
+fn round(coverage: &Coverage, gaps: crate::graph::Gaps) -> Vec<(Did, Step)> {
     let idle_since = Micros::now().minus(IDLE_LIFE);
     let steps = coverage.mirror.known.with(|known| {
         let due = known.holdings().filter_map(|(did, held)| {
@@ -99,5 +99,5 @@ fn round(coverage: &Coverage, gaps: crate::graph::Gaps) -> Vec<Event> {
     });
     let mut steps = steps.unwrap_or_default();
     steps.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-    steps.into_iter().map(|(_, did, step)| Event::Hold { did, step }).collect()
+    steps.into_iter().map(|(_, did, step)| (did, step)).collect()
 }
