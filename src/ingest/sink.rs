@@ -56,7 +56,7 @@ impl LocalSink {
 #[async_trait]
 impl Sink for LocalSink {
     fn batch_events(&self) -> usize {
-        self.ingest.recovery.log.store().batch_sizes().batch_events
+        self.ingest.batch_events
     }
 
     async fn commit(&self, events: Vec<Event>) -> Result<()> {

@@ -20,6 +20,9 @@ use crate::{
 };
 
 const QUEUED_JOBS: usize = 256;
+/// A batch is in memory several times over, and an instance that keeps few accounts is meant for a
+/// small server.
+const SMALL_BATCH_EVENTS: usize = 2048;
 /// A batch reads as many whole accounts' records as this many of the largest have.
 const ACCOUNTS_AT_THE_LIMIT: usize = 10;
 
@@ -57,6 +60,8 @@ pub struct Ingest {
     jobs: mpsc::Sender<Job>,
     pub recovery: Arc<Recovery>,
     pub drops: Arc<Drops>,
+    /// How many events to hand over at a time.
+    pub batch_events: usize,
 }
 
 /// The task that writes. It is its own task so that a cancelled request cancels no append.
@@ -66,23 +71,43 @@ pub struct Writer {
     gate: Option<Arc<Gate>>,
     recovery: Arc<Recovery>,
     drops: Arc<Drops>,
+    batch_events: usize,
     /// Until the store has the whole network, the stream's events are kept only for accounts that were asked about.
-    pub keeps_only_wanted: bool,
+    keeps_only_wanted: bool,
     /// The store's notes, of which the internal ones are as of this entry. They are read again only when someone else has written.
     notes: Option<(Mark, Notes)>,
 }
 
 impl Ingest {
-    pub fn new(recovery: Arc<Recovery>, gate: Option<Arc<Gate>>) -> (Self, Writer) {
+    pub fn new(
+        recovery: Arc<Recovery>,
+        gate: Option<Arc<Gate>>,
+        keeps_only_wanted: bool,
+    ) -> (Self, Writer) {
         let (sender, jobs) = mpsc::channel(QUEUED_JOBS);
         let (drops, log) = (Arc::<Drops>::default(), recovery.log.clone());
-        let ingest = Self { jobs: sender, recovery: recovery.clone(), drops: drops.clone() };
-        (ingest, Writer { jobs, log, gate, recovery, drops, keeps_only_wanted: false, notes: None })
+        let most = log.store().batch_sizes().batch_events;
+        let batch_events = if keeps_only_wanted { most.min(SMALL_BATCH_EVENTS) } else { most };
+        let ingest =
+            Self { jobs: sender, recovery: recovery.clone(), drops: drops.clone(), batch_events };
+        (
+            ingest,
+            Writer {
+                jobs,
+                log,
+                gate,
+                recovery,
+                drops,
+                batch_events,
+                keeps_only_wanted,
+                notes: None,
+            },
+        )
     }
 
     /// For a command that has the store open by itself. Runs until every handle is dropped.
     pub async fn standalone(store: Arc<dyn Store>) -> Result<Self, StoreError> {
-        let (ingest, writer) = Self::new(Recovery::standalone(store).await?, None);
+        let (ingest, writer) = Self::new(Recovery::standalone(store).await?, None, false);
         tokio::spawn(writer.run());
         Ok(ingest)
     }
@@ -115,7 +140,7 @@ impl Writer {
         while let Some(first) = self.jobs.recv().await {
             let mut count = first.events.len();
             let mut jobs = vec![first];
-            while count < self.log.store().batch_sizes().batch_events
+            while count < self.batch_events
                 && let Ok(job) = self.jobs.try_recv()
             {
                 count += job.events.len();

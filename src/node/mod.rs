@@ -111,8 +111,7 @@ impl Node {
         if let Ok(notes) = recovery.log.notes().await {
             crate::ingest::bulk::tidy(&options.gate.data_dir, &*store, &notes);
         }
-        let (ingest, mut writer) = Ingest::new(recovery.clone(), Some(gate.clone()));
-        writer.keeps_only_wanted = keeps_only_wanted;
+        let (ingest, writer) = Ingest::new(recovery.clone(), Some(gate.clone()), keeps_only_wanted);
         let bar = ProgressBar::hidden().with_message("starting");
         let own_load = archive.is_some().then(|| bar.clone());
         let setup = Setup {
