@@ -25,20 +25,26 @@ export class Activity {
     );
   }
 
-  /** Random steps, and then one account for each way of leaving, so that no seed goes without. */
-  async run(steps: number) {
-    for (let step = 0; step < steps; step++) await this.#step();
-    await this.#anyActive().delete();
-    await this.#anyActive().deactivate();
-    await this.#anyActive().takeDown();
+  get #active() {
+    return this.#accounts.filter(({ status }) => status === "active");
   }
 
-  async #step() {
+  /** Random steps, and then one account for each way of leaving, so that no seed goes without. */
+  async run(steps: number) {
+    for (let step = 0; step < steps; step++) await this.step();
+    for (const leave of ["delete", "deactivate", "takeDown"] as const) {
+      if (!this.#active.length) await this.#pick(this.away).restore();
+      await this.#pick(this.#active)[leave]();
+    }
+  }
+
+  /** Deletes no account, so a wait of any length may repeat it. */
+  async step() {
     const { away } = this;
     const roll = this.#below(100);
-    if (away.length > (roll < 12 ? 0 : 2)) return this.#pick(away).restore();
+    if (away.length > (roll < 12 ? 0 : 2) || !this.#active.length) return this.#pick(away).restore();
 
-    const actor = this.#anyActive();
+    const actor = this.#pick(this.#active);
     const own = [...this.#truth.records.values()].filter(({ author }) => author === actor.did);
     if (roll < 12) return roll < 8 ? actor.deactivate() : actor.takeDown();
     if (roll < 26 && own.length) return actor.remove(this.#pick(own));
@@ -70,10 +76,6 @@ export class Activity {
       subject,
       list: this.#pick(own.length && this.#below(8) ? own : this.#lists).uri,
     };
-  }
-
-  #anyActive() {
-    return this.#pick(this.#accounts.filter(({ status }) => status === "active"));
   }
 
   #pick<T>(choices: T[]) {

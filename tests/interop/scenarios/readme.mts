@@ -46,8 +46,9 @@ async function loadAndFollow(trial: Trial, maxLag?: number) {
   await until("the download is redirected", () => keysAtCdn.length > 0);
   await isRefusedAs(trial, /^noBackfill.*a backfill is running/, 0);
   open(undefined);
+  await activity.run(1);
   await until("the load is whole", async () => {
-    await activity.run(1);
+    await activity.step();
     return (await trial.blocksieve.status()).ready;
   });
   assert.deepEqual(new Set(keysAtCdn), new Set([undefined]));
