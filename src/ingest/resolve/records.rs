@@ -62,10 +62,11 @@ impl Workspace {
         let is_replayed = is_live
             && Sweep::voiding(&self.sweeps.new, key, &record)
                 .is_some_and(|cutoff| cutoff.is_surely_after(&record));
-        let spared = Self::spared(&self.sweeps.new, key, record.clone());
+        let spared = |record| Self::spared(&self.sweeps.new, key, record);
         // One commit's two versions go by their dates, and a sweep has moved the first one's too.
-        let wins = |held: &Record| {
-            account.supersedes(if held.rev == record.rev { &spared } else { &record }, held)
+        let wins = |held: &Record| match held.rev == record.rev {
+            true => account.supersedes(&spared(record.clone()), held),
+            false => account.supersedes(&record, held),
         };
         let refusal = match &edit.new {
             _ if account.predates_deletion(&record) => Some(Cause::BeforeDeletion),
@@ -83,7 +84,7 @@ impl Workspace {
             return self.dropped.extend((!is_repeat).then_some(cause));
         }
         let (is_later, seen) = (account.is_outlived_by(&record), record.seen);
-        let replaced = edit.new.replace(spared);
+        let replaced = edit.new.replace(spared(record));
         edit.time = seen;
         if key.collection.is_public() && replaced != edit.old {
             let passed = self.passed.entry(key.clone()).or_default();
