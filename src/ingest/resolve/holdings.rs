@@ -26,7 +26,7 @@ impl Workspace {
                 let is_lacking = !held.is_current(parts, gaps);
                 // A fetch that is under way began before a new part's events were kept.
                 if is_lacking && !(is_queued && held.wanted.contains(parts)) {
-                    let latest = self.pending(did).values().map(|pending| pending.time).max();
+                    let latest = self.latest_pending(did);
                     self.queue_fetch(did, latest.unwrap_or_default().next());
                 }
                 if is_lacking {

@@ -31,6 +31,11 @@ impl Workspace {
         pending.find(|pending| pending.repair == Repair::Fetching).map(|fetching| fetching.time)
     }
 
+    /// The date of the latest resync or fetch that has not ended.
+    pub fn latest_pending(&self, did: &Did) -> Option<Micros> {
+        self.resyncs.get(did)?.new.values().map(|pending| pending.time).max()
+    }
+
     fn erase_public(
         &mut self,
         did: &Did,
@@ -49,8 +54,7 @@ impl Workspace {
             has_status && !is_live && asked >= Some(news.status_time),
             news.status_time.minus(SKEW),
         );
-        let is_overtaken =
-            is_fetched && self.pending(did).values().any(|pending| Some(pending.time) > asked);
+        let is_overtaken = is_fetched && self.latest_pending(did) > asked;
         let news = &if is_overtaken { Account { status_time: backdated, ..*news } } else { *news };
         let account = self.account(did);
         let before = *account;
@@ -151,7 +155,7 @@ impl Workspace {
             self.outdate_unread(did, time);
         }
         let past = self.find_past(did, resync);
-        let latest = self.pending(did).values().map(|pending| pending.time).max();
+        let latest = self.latest_pending(did);
         let begun = self.pending(did).get(&rev).filter(|begun| begun.repair == repair).copied();
         let account = self.account(did);
         account.floor_time =
