@@ -80,23 +80,10 @@ impl Workspace {
         if account.erased_before > before.erased_before
             || is_latest && account.status == Status::Deleted
         {
-            self.erase_public(did, account.erased_before, |_, record| account.erases(record));
-            let cutoff = match account.status {
-                Status::Deleted => {
-                    let before = self.after_the_spared(did, account.erased_before);
-                    Cutoff::new(Rev::MAX, before).with_the_misdated()
-                }
-                _ => Cutoff::new(Rev::MAX, account.erased_before),
-            };
-            self.erase_unread(did, cutoff);
+            self.erase_deleted(did, &account);
         }
         if account.floor > before.floor && news.awaiting == Awaiting::Nothing {
-            self.erase_public(did, account.floor.time(), |_, record| match account.floor_time {
-                Some(_) => account.is_past(record),
-                None => record.rev < account.floor,
-            });
-            let before = account.floor_time.unwrap_or_else(Micros::now);
-            self.erase_unread(did, Cutoff::new(account.floor, before));
+            self.erase_below_floor(did, &account);
         }
         if is_latest && !is_live && self.has_committed_since_status(did) {
             self.account(did).status = Status::Active;
@@ -117,16 +104,36 @@ impl Workspace {
                 account.status_time,
             );
         }
-        match asked {
-            _ if !is_live || !has_status => {}
-            // A fetch that is under way may have been answered just before.
-            Some(asked) => self.ask_for_refetch(did, asked.next()),
-            // Listed records have no revisions, so only another listing tells what this one took.
-            None if news.status == Status::Deleted && !is_latest && account.held.is_wanted() => {
-                self.ask_for_refetch(did, news.erased_before)
+        if is_live && has_status {
+            if let Some(asked) = asked {
+                // A fetch that is under way may have been answered just before.
+                self.ask_for_refetch(did, asked.next());
+            } else if news.status == Status::Deleted && !is_latest && account.held.is_wanted() {
+                // Listed records have no revisions, so only another listing tells what this one took.
+                self.ask_for_refetch(did, news.erased_before);
             }
-            None => {}
         }
+    }
+
+    fn erase_deleted(&mut self, did: &Did, account: &Account) {
+        self.erase_public(did, account.erased_before, |_, record| account.erases(record));
+        let cutoff = match account.status {
+            Status::Deleted => {
+                let before = self.after_the_spared(did, account.erased_before);
+                Cutoff::new(Rev::MAX, before).with_the_misdated()
+            }
+            _ => Cutoff::new(Rev::MAX, account.erased_before),
+        };
+        self.erase_unread(did, cutoff);
+    }
+
+    fn erase_below_floor(&mut self, did: &Did, account: &Account) {
+        self.erase_public(did, account.floor.time(), |_, record| match account.floor_time {
+            Some(_) => account.is_past(record),
+            None => record.rev < account.floor,
+        });
+        let before = account.floor_time.unwrap_or_else(Micros::now);
+        self.erase_unread(did, Cutoff::new(account.floor, before));
     }
 
     fn has_committed_since_status(&self, did: &Did) -> bool {
