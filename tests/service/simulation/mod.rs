@@ -104,7 +104,7 @@ async fn endure(world: &World, fault: Fault, random: &mut Rng) -> Result<(), Str
 }
 
 /// From an empty store, long after the accounts began, with servers that fail at first.
-async fn live_on_demand(seed: u64) -> Result<(), String> {
+async fn live_on_demand(seed: u64, answers: &mut u64) -> Result<(), String> {
     let (mut random, protocol) = (Rng::with_seed(seed), PROTOCOLS[1 + seed as usize % 4]);
     let world = World { is_on_demand: true, ..World::new(protocol, true, false) };
     world.server.state().whole_records = seed.is_multiple_of(3).then_some(2);
@@ -136,6 +136,7 @@ async fn live_on_demand(seed: u64) -> Result<(), String> {
             .inspect_err(|_| world.show_the_end())
             .map_err(|cause| format!("at fault {number}, {fault:?}: {cause}"))?;
     }
+    *answers += world.judge.lock().unwrap().answers;
     Ok(())
 }
 
@@ -181,9 +182,11 @@ fn survives_its_faults() {
 fn survives_its_faults_on_demand() {
     let (first, faults) =
         (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(200));
+    let mut answers = 0;
     for seed in first..first + faults.div_ceil(FAULTS_A_WORLD as u64) {
-        seeded(seed, live_on_demand(seed)).unwrap();
+        seeded(seed, live_on_demand(seed, &mut answers)).unwrap();
     }
+    println!("{faults} faults on demand, {answers} answers, none wrong");
 }
 
 #[test]
