@@ -164,8 +164,8 @@ impl NodeArgs {
     }
 
     pub fn into_options(self) -> Result<(NodeOptions, Location)> {
+        let location = Location { is_small: self.is_small(), ..self.store.location()? };
         let Self { sources, store, gate, max_store_reads } = self;
-        let location = store.location()?;
         let mut options = NodeOptions {
             is_strict: sources.strict,
             gate: GateOptions {

@@ -84,7 +84,11 @@ impl ScyllaArgs {
 
 impl StoreArgs {
     pub fn location(&self) -> Result<Location> {
-        Ok(Location { data_dir: self.data_dir.clone(), scylla: self.scylla.options()? })
+        Ok(Location {
+            data_dir: self.data_dir.clone(),
+            scylla: self.scylla.options()?,
+            is_small: false,
+        })
     }
 }
 

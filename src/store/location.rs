@@ -10,6 +10,8 @@ pub struct Location {
     pub data_dir: PathBuf,
     /// `None` for the embedded store.
     pub scylla: Option<ScyllaOptions>,
+    /// Whether it holds only the accounts that are asked about, and so needs less memory.
+    pub is_small: bool,
 }
 
 impl Location {
@@ -19,7 +21,8 @@ impl Location {
         }
         self.create_data_dir()?;
         let folder = self.data_dir.clone();
-        let opened = tokio::task::spawn_blocking(move || Embedded::open(&folder)).await?;
+        let open = if self.is_small { Embedded::open_small } else { Embedded::open };
+        let opened = tokio::task::spawn_blocking(move || open(&folder)).await?;
         Ok(Arc::new(opened.with_context(|| format!("could not open {}", self.data_dir.display()))?))
     }
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{
+    Buffers,
     engine::Engine,
     failure::{damaged, failed, in_use},
     manifest, upgrade,
@@ -37,7 +38,7 @@ pub fn has_had_store(data_dir: &Path) -> bool {
     [STORE, REPLACED, WITNESS].iter().any(|name| data_dir.join(name).exists())
 }
 
-pub fn open(data_dir: &Path) -> Result<Engine> {
+pub(super) fn open(data_dir: &Path, buffers: Buffers) -> Result<Engine> {
     let [store, unfinished, replaced, witness] =
         [STORE, UNFINISHED, REPLACED, WITNESS].map(|name| data_dir.join(name));
     let rename = |from: &Path, to: &Path| {
@@ -72,7 +73,7 @@ pub fn open(data_dir: &Path) -> Result<Engine> {
         rename(&unfinished, &store)?;
         crash_point("mid-setup");
     }
-    let engine = Engine::open(&store)?;
+    let engine = Engine::open(&store, buffers)?;
     crate::private::folder(&store).map_err(failed)?;
     let id = format!("{:016x}\n", engine.identity().id);
     if fs::read(&witness).ok().as_deref() != Some(id.as_bytes()) {

@@ -14,6 +14,7 @@ use std::{
 };
 
 use super::{
+    Buffers,
     failure::{damaged, failed},
     journal::Journal,
     keys::{self, Tree, Write},
@@ -26,8 +27,6 @@ use crate::{
     store::{Entry, Head, Identity, Position, Result, StoreError},
 };
 
-/// Rows are flushed at this size, which also bounds what a start after a crash has to apply.
-const FLUSH_BYTES: u64 = 40 << 20;
 /// Writes wait while a tree has this many runs to merge.
 const MOST_RUNS: usize = 24;
 /// More than this between two calls of [`Engine::tidy`] is a load.
@@ -40,6 +39,7 @@ pub struct Engine {
     /// Held for the whole of a write, which makes "append if the slot is free" atomic.
     writing: Mutex<Writing>,
     head: Mutex<Head>,
+    flush_bytes: u64,
     bytes_since_tidy: AtomicU64,
     /// The tree that is being read for damage, and the last key read.
     scrubbed: Mutex<(usize, Option<Vec<u8>>)>,
@@ -90,25 +90,25 @@ impl Engine {
         let journal = Journal::create(&folder.join("log"))?;
         // 0.1.0 takes a folder without this file for an empty store; with it, it refuses to start.
         fs::write(folder.join("version"), "blocksieve store 2\n").map_err(failed)?;
-        let trees = Trees::open(&folder.join("tables"), None)?;
+        let trees = Trees::open(&folder.join("tables"), None, Buffers::USUAL.cache)?;
         let manifest = Manifest {
             identity,
             flushed: Default::default(),
             flushes: Default::default(),
             log_start: 0,
         };
-        Ok(Self::start(folder, trees, journal, manifest))
+        Ok(Self::start(folder, trees, journal, manifest, Buffers::USUAL))
     }
 
     /// Refuses a store that lacks anything that was acknowledged, and then leaves it as it was.
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub(super) fn open(folder: &Path, buffers: Buffers) -> Result<Self> {
         let manifest = Manifest::load(folder)?;
         let journal = Journal::open(&folder.join("log"))?;
         let acknowledged = journal.acknowledged()?;
-        let trees = Trees::open(&folder.join("tables"), Some(&manifest.flushes))?;
+        let trees = Trees::open(&folder.join("tables"), Some(&manifest.flushes), buffers.cache)?;
         // So that an earlier release refuses what this one is about to write.
         manifest.upgrade(folder)?;
-        let engine = Self::start(folder, trees, journal, manifest);
+        let engine = Self::start(folder, trees, journal, manifest, buffers);
         while let entries = engine.entries(engine.head().mark.position + 1, usize::MAX)?
             && entries.first().is_some_and(|first| first.follows(engine.head().mark))
         {
@@ -122,7 +122,13 @@ impl Engine {
         }
     }
 
-    fn start(folder: &Path, trees: Trees, journal: Journal, manifest: Manifest) -> Self {
+    fn start(
+        folder: &Path,
+        trees: Trees,
+        journal: Journal,
+        manifest: Manifest,
+        buffers: Buffers,
+    ) -> Self {
         let Manifest { flushed: (mark, written), log_start: start, .. } = manifest;
         let (merges, wakings) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared {
@@ -140,6 +146,7 @@ impl Engine {
             shared,
             writing: Mutex::default(),
             head: Head { mark, written, start }.into(),
+            flush_bytes: buffers.unflushed,
             bytes_since_tidy: 0.into(),
             scrubbed: Mutex::default(),
             merging: Some(std::thread::spawn(move || merger.merge(&wakings))),
@@ -218,7 +225,7 @@ impl Engine {
     }
 
     fn make_room(&self, writing: &mut Writing) -> Result<()> {
-        if writing.unflushed_bytes >= FLUSH_BYTES {
+        if writing.unflushed_bytes >= self.flush_bytes {
             while self.trees().backlog() >= MOST_RUNS && self.check_writable().is_ok() {
                 let _ = self.shared.merges.try_send(false);
                 std::thread::sleep(Duration::from_millis(20));

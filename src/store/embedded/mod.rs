@@ -33,6 +33,19 @@ pub struct Embedded {
     probation: AtomicU32,
 }
 
+/// How many bytes of rows are kept in memory.
+#[derive(Clone, Copy)]
+struct Buffers {
+    /// Rows are flushed at this size, which also bounds what a start after a crash has to apply.
+    unflushed: u64,
+    cache: u64,
+}
+
+impl Buffers {
+    const USUAL: Self = Self { unflushed: 40 << 20, cache: 48 << 20 };
+    const SMALL: Self = Self { unflushed: 8 << 20, cache: 12 << 20 };
+}
+
 /// In this order, so that the lock outlasts the engine's threads.
 struct Open {
     engine: Engine,
@@ -42,8 +55,17 @@ struct Open {
 impl Embedded {
     /// Opens, upgrades or creates the store under `data_dir`. Blocks.
     pub fn open(data_dir: &Path) -> Result<Self> {
+        Self::open_with(data_dir, Buffers::USUAL)
+    }
+
+    /// Likewise, in less memory, for a store that is not meant to take a load.
+    pub fn open_small(data_dir: &Path) -> Result<Self> {
+        Self::open_with(data_dir, Buffers::SMALL)
+    }
+
+    fn open_with(data_dir: &Path, buffers: Buffers) -> Result<Self> {
         let _lock = directory::lock(&data_dir.join("store.lock"))?;
-        let engine = directory::open(data_dir)?;
+        let engine = directory::open(data_dir, buffers)?;
         Ok(Self {
             identity: engine.identity(),
             open: Arc::new(Open { engine, _lock }),

@@ -24,7 +24,6 @@ use super::{
 };
 use crate::store::{Result, StoreError};
 
-const CACHE_BYTES: u64 = 48 << 20;
 /// A lookup seldom reads a block of edges twice, and the system's own cache has it. A small cache
 /// keeps reusing memory that the processor still holds.
 const EDGE_CACHE_BYTES: u64 = 256 << 10;
@@ -76,11 +75,11 @@ pub fn check_file_list(tree: &Path) -> Result<()> {
 
 impl Trees {
     /// Checks that the trees have had these flushes; with none given, makes them.
-    pub fn open(folder: &Path, flushes: Option<&Flushes>) -> Result<Self> {
+    pub fn open(folder: &Path, flushes: Option<&Flushes>, cache_bytes: u64) -> Result<Self> {
         if flushes.is_some() {
             Tree::ALL.iter().try_for_each(|(_, name)| check_file_list(&folder.join(name)))?;
         }
-        let cache = Arc::new(Cache::with_capacity_bytes(CACHE_BYTES));
+        let cache = Arc::new(Cache::with_capacity_bytes(cache_bytes));
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let descriptors = descriptors.map_or(usize::MAX, |limit| limit as usize);
         let files = Arc::new(DescriptorTable::new(OPEN_FILES.min(descriptors / 4).max(8)));
