@@ -158,14 +158,9 @@ pub fn from_flags<T: clap::Args>(
 }
 
 impl NodeArgs {
-    /// Whether it will hold only the accounts that it is asked about.
-    pub fn is_small(&self) -> bool {
-        self.sources.on_demand && !self.sources.backfill
-    }
-
     pub fn into_options(self) -> Result<(NodeOptions, Location)> {
-        let location = Location { is_small: self.is_small(), ..self.store.location()? };
         let Self { sources, store, gate, max_store_reads } = self;
+        let mut location = store.location()?;
         let mut options = NodeOptions {
             is_strict: sources.strict,
             gate: GateOptions {
@@ -208,6 +203,7 @@ impl NodeArgs {
             bsync_key: secret(sources.bsync_key, sources.bsync_key_file.as_deref())?,
         };
         settings.apply(&mut options)?;
+        location.is_small = options.sources.keeps_only_wanted();
         Ok((options, location))
     }
 }

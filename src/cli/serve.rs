@@ -125,6 +125,12 @@ impl ServeArgs {
     pub async fn start(self) -> Result<Service> {
         let Self { listen, tokens, tokens_file, advertise, node, safety, dataplane, limits } = self;
         let (mut node, store) = node.into_options()?;
+        // The allocator asks for huge pages, which speed up a large gate. While many accounts are being
+        // fetched they double the process, and such an instance is meant for the smallest server.
+        #[cfg(target_os = "linux")]
+        if store.is_small {
+            let _ = rustix::thread::disable_transparent_huge_pages(true);
+        }
         node.address =
             advertise.map(|url| url.as_str().trim_end_matches('/').into()).unwrap_or_default();
         let max_connections =
@@ -223,12 +229,6 @@ pub fn shutdown_signal() -> Result<impl Future<Output = ()>> {
 }
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
-    // The allocator asks for huge pages, which speed up a large gate. While many accounts are being
-    // fetched they double the process, and such an instance is meant for the smallest server.
-    #[cfg(target_os = "linux")]
-    if args.node.is_small() {
-        let _ = rustix::thread::disable_transparent_huge_pages(true);
-    }
     let (mut hangups, stop, tokens_file) =
         (signal(SignalKind::hangup())?, shutdown_signal()?, args.tokens_file.clone());
     let mut stop = std::pin::pin!(stop);

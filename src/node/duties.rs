@@ -47,6 +47,14 @@ pub struct Sources {
     pub bsync: Option<Arc<dyn bsync::MuteLog>>,
 }
 
+impl Sources {
+    /// Whether only the accounts that are asked about are held. A backfill is whole only with all of
+    /// the stream beside it.
+    pub fn keeps_only_wanted(&self) -> bool {
+        self.is_on_demand && self.archive.is_none()
+    }
+}
+
 impl Default for Sources {
     fn default() -> Self {
         Self {

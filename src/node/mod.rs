@@ -87,10 +87,9 @@ pub struct Node {
 
 impl Node {
     pub async fn start(store: Arc<dyn Store>, mut options: NodeOptions) -> Result<Self> {
+        let keeps_only_wanted = options.sources.keeps_only_wanted();
         let (archive, is_on_demand) =
             (options.sources.archive.take(), options.sources.is_on_demand);
-        // A backfill is whole only with all of the stream beside it.
-        let keeps_only_wanted = is_on_demand && archive.is_none();
         let (stream, mirror) = (options.sources.stream.clone(), Arc::<Mirror>::default());
         let has_relay = options.sources.relay.is_some();
         let watched = Watched::new(options.sources);

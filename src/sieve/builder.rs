@@ -91,9 +91,9 @@ impl Builder {
         // The program may have chosen its own.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let Self { mut node, sources, scylla } = self;
-        let is_small = sources.on_demand && !sources.backfill;
         let checked = node.gate.validate().and_then(|()| sources.apply(&mut node));
         checked.map_err(|cause| Error::new(ErrorKind::InvalidInput, cause))?;
+        let is_small = node.sources.keeps_only_wanted();
         let location = Location { data_dir: node.gate.data_dir.clone(), scylla, is_small };
         node.target = location.flags();
         let starting = async {
