@@ -43,6 +43,10 @@ pub enum Fault {
     AccountMoves,
     RevisionsAhead,
     RelayDropsCommit,
+    RelayThrottles,
+    AccountRestored,
+    /// The stream loses some seconds of events. Only an instance on demand mends that by itself.
+    Gap,
     NumbersReused,
     SyncThenGap,
     SkipAheadAndCut,
@@ -97,10 +101,12 @@ impl Fault {
     pub fn draw(protocol: Protocol, random: &mut Rng) -> Self {
         let own = match protocol {
             Protocol::JetstreamV2 => {
-                &[AccountMoves, RevisionsAhead, NumbersReused, SyncThenGap][..]
+                &[AccountMoves, AccountRestored, RevisionsAhead, NumbersReused, SyncThenGap, Gap][..]
             }
-            Protocol::Firehose => &[AccountMoves, RelayDropsCommit],
-            Protocol::JetstreamV1 => &[SkipAheadAndCut, RevisionsAhead],
+            Protocol::Firehose => {
+                &[AccountMoves, AccountRestored, RelayDropsCommit, RelayThrottles, Gap]
+            }
+            Protocol::JetstreamV1 => &[SkipAheadAndCut, AccountRestored, RevisionsAhead],
             _ => &[AcksLost],
         };
         let faults = match random.u8(..60) {
@@ -285,6 +291,18 @@ impl World {
             AccountMoves => self.change(|hosts| hosts.move_an_account(random)),
             RevisionsAhead => self.change(|hosts| hosts.leap_a_year(random)),
             RelayDropsCommit => self.change(|hosts| hosts.drop_a_commit(random)),
+            RelayThrottles => self.change(|hosts| hosts.throttle_an_account(random)),
+            AccountRestored => self.change(|hosts| hosts.restore_an_account(random)),
+            Gap => {
+                self.without_stream(|| {
+                    if self.is_on_demand {
+                        let kept_from = self.network.hosts().log.len();
+                        self.network.hosts().tick();
+                        self.network.wire().oldest = kept_from;
+                    }
+                })
+                .await
+            }
             NumbersReused => {
                 self.judge.lock().unwrap().allows_revivals = true;
                 let kept = self

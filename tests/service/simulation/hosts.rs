@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use super::{
     clock::true_time,
-    truth::{ACCOUNTS, Path, Step, Truth, name},
+    truth::{ACCOUNTS, Step, Truth, name},
 };
 use crate::support::*;
 
@@ -28,12 +28,10 @@ pub struct Hosts {
     pub truth: Truth,
     /// What the stream has to send. An event's number is its place, from 1.
     pub log: Vec<Logged>,
-    /// Steps that no event tells of, which show only once the repository is fetched or resent.
+    /// Steps that the stream passes without any sign, so that an answer cannot be held to them.
     pub untold: BTreeSet<Step>,
     /// Accounts whose repositories were asked for while they were inactive.
     pub refused: BTreeSet<usize>,
-    /// Then nothing of an account is held before it is fetched.
-    pub is_fetched_on_demand: bool,
     /// For each account, how wrong its host's clock is, and its repository's revision.
     clocks: [i64; ACCOUNTS],
     revs: [Rev; ACCOUNTS],
@@ -47,7 +45,6 @@ impl Hosts {
             log: Vec::new(),
             untold: BTreeSet::new(),
             refused: BTreeSet::new(),
-            is_fetched_on_demand: false,
             clocks: [0; _],
             revs: [Rev(1); _],
         }
@@ -98,7 +95,7 @@ impl Hosts {
                 self.set_status(author, ["deactivated", "takendown"][random.usize(..2)])
             }
             3 | 4 if self.has_syncs() => {
-                self.change_untold(author, random);
+                self.truth.change_a_record(author, random);
                 self.next_rev(author);
                 self.announce(author, self.rev(author));
             }
@@ -108,12 +105,6 @@ impl Hosts {
 
     pub fn has_syncs(&self) -> bool {
         matches!(self.protocol, Protocol::JetstreamV2 | Protocol::Firehose)
-    }
-
-    fn change_untold(&mut self, author: usize, random: &mut Rng) -> Path {
-        let path = self.truth.change_a_record(author, random);
-        self.untold.insert(self.truth.step);
-        path
     }
 
     /// Now and then it deletes a key and makes it again.
@@ -212,7 +203,7 @@ impl Hosts {
         // Until the account next commits, nothing can show that its deactivation is the old host's.
         self.truth.repositories[author].status.1 = self.truth.next_step();
         self.untold.insert(self.truth.step);
-        self.change_untold(author, random);
+        self.truth.change_a_record(author, random);
         let old_clock = std::mem::replace(
             &mut self.clocks[author],
             [0, 0, -3600 * SECOND, 120 * SECOND][random.usize(..4)],
@@ -240,9 +231,31 @@ impl Hosts {
     pub fn drop_a_commit(&mut self, random: &mut Rng) {
         let author = self.active_account(random);
         self.commit(author, random);
-        self.change_untold(author, random);
+        self.truth.change_a_record(author, random);
         self.next_rev(author);
         self.commit(author, random);
+    }
+
+    /// A relay drops an account's commits for a while, and then lets it through again.
+    pub fn throttle_an_account(&mut self, random: &mut Rng) {
+        let author = self.active_account(random);
+        self.report_status(author, "throttled", self.truth.step);
+        for _ in 0..3 {
+            self.truth.change_a_record(author, random);
+            self.next_rev(author);
+        }
+        self.report_status(author, "active", self.truth.step);
+    }
+
+    /// An account is deleted, and comes back from a backup. Its records are not sent again.
+    pub fn restore_an_account(&mut self, random: &mut Rng) {
+        let author = self.active_account(random);
+        let mut backup = self.truth.repositories[author].records.clone();
+        self.set_status(author, "deleted");
+        let step = self.truth.next_step();
+        backup.values_mut().for_each(|record| record.1 = step);
+        self.truth.repositories[author].records = backup;
+        self.set_status(author, "active");
     }
 
     /// Returns the numbers of a `#sync` and of the last record that follows it.

@@ -39,6 +39,13 @@ pub struct Question {
     pub has_mutes: bool,
 }
 
+/// What an answer says of one pair. If it is not known, only the flags that are set mean anything.
+#[derive(Clone, Copy)]
+pub struct Said {
+    pub flags: Flags,
+    pub is_known: bool,
+}
+
 pub struct Judge {
     /// Each step that the store has acknowledged, and when.
     acknowledged: Vec<(Instant, Step)>,
@@ -53,7 +60,9 @@ pub struct Judge {
     pub allows_revivals: bool,
     /// By subject; the actor is account 0.
     pub mutes: [Mute; ACCOUNTS],
+    /// Pairs that were known, and so held to the truth.
     pub answers: u64,
+    pub not_known: u64,
     pub wrong: Option<String>,
     /// The truth where an answer last differed from it.
     pub last_difference: String,
@@ -70,6 +79,7 @@ impl Judge {
             allows_revivals: false,
             mutes: [unmuted; ACCOUNTS],
             answers: 0,
+            not_known: 0,
             wrong: None,
             last_difference: String::new(),
         }
@@ -110,7 +120,7 @@ impl Judge {
         Hosts { truth, untold, .. }: &Hosts,
         bsync: &[(Micros, usize, bool)],
         question: &Question,
-        answer: &[Flags],
+        answer: &[Said],
     ) -> bool {
         let is_due = |since: Instant| since + STALENESS <= question.began;
         let due = self.acknowledged.iter().rfind(|(at, _)| is_due(*at)).map_or(0, |due| due.1);
@@ -118,7 +128,14 @@ impl Judge {
         let (due, mut is_exact) = (due.max(overdue.map_or(0, |overdue| overdue.1)), true);
         let mut wrong =
             Vec::from_iter((!self.is_loaded).then(|| "an answer before any load".into()));
-        for ((a, b), flags) in pairs().zip(answer) {
+        for ((a, b), &Said { flags, is_known }) in pairs().zip(answer) {
+            if is_known {
+                self.answers += 1;
+            } else {
+                self.not_known += 1;
+                is_exact = false;
+                self.last_difference = format!("and the pair of {a} and {b} is not known");
+            }
             let directions = [
                 (a, b, [Flags::BLOCKING, Flags::BLOCKING_BY_LIST]),
                 (b, a, [Flags::BLOCKED_BY, Flags::BLOCKED_BY_LIST]),
@@ -127,11 +144,12 @@ impl Judge {
                 for (way, witnesses) in truth.witnesses(from, to).into_iter().enumerate() {
                     let is_reported = flags.intersects(ways[way]);
                     let how = ["directly", "by a list"][way];
-                    if is_reported == witnesses.is_empty() {
+                    if is_known && is_reported == witnesses.is_empty() {
                         (is_exact, self.last_difference) =
                             (false, format!("that {from} blocks {to} {how} is {}", !is_reported));
                     }
-                    if !is_reported
+                    if is_known
+                        && !is_reported
                         && witnesses.iter().any(|steps| {
                             steps.iter().all(|step| *step <= due && !untold.contains(step))
                         })
@@ -146,7 +164,7 @@ impl Judge {
                     }
                 }
             }
-            if !question.has_mutes {
+            if !question.has_mutes || !is_known {
                 continue;
             }
             let last = bsync.iter().rfind(|(_, subject, _)| (a, b) == (MUTER, *subject));
@@ -166,7 +184,6 @@ impl Judge {
                 wrong.push(format!("an acknowledged write is lost: muting {b} is {is_muted}"));
             }
         }
-        self.answers += answer.len() as u64;
         let first = wrong.first().map(|wrong| format!("{wrong}, at {}", true_time()));
         self.wrong = self.wrong.take().or(first);
         is_exact

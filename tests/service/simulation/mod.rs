@@ -40,7 +40,27 @@ const PROTOCOLS: [Protocol; 5] = [
 struct Tally {
     faults: BTreeMap<Fault, u64>,
     answers: u64,
+    not_known: u64,
     entries: u64,
+}
+
+impl Tally {
+    fn add(&mut self, world: &World) {
+        let judge = world.judge.lock().unwrap();
+        self.answers += judge.answers;
+        self.not_known += judge.not_known;
+        self.entries += world.server.state().acknowledged.0;
+    }
+
+    /// An instance that knew nothing would never be wrong.
+    fn report(&self, kind: &str) {
+        let Self { faults, answers, not_known, entries } = self;
+        assert!(answers > not_known, "{answers} answers, and {not_known} pairs not known");
+        let count: u64 = faults.values().sum();
+        println!(
+            "{kind}: {count} faults, {entries} log entries, {answers} answers, none wrong, {not_known} not known: {faults:?}"
+        );
+    }
 }
 
 /// `chosen` are the faults to meet, in place of random ones.
@@ -66,8 +86,7 @@ async fn live(seed: u64, chosen: Option<&[Fault]>, tally: &mut Tally) -> Result<
             .map_err(|cause| format!("at fault {number}, {fault:?}: {cause}"))?;
         *tally.faults.entry(fault).or_default() += 1;
     }
-    tally.answers += world.judge.lock().unwrap().answers;
-    tally.entries += world.server.state().acknowledged.0;
+    tally.add(&world);
     Ok(())
 }
 
@@ -103,23 +122,21 @@ async fn endure(world: &World, fault: Fault, random: &mut Rng) -> Result<(), Str
     }
 }
 
-/// From an empty store, long after the accounts began, with servers that fail at first.
-async fn live_on_demand(seed: u64, answers: &mut u64) -> Result<(), String> {
+/// From an empty store, long after the accounts began.
+async fn live_on_demand(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let (mut random, protocol) = (Rng::with_seed(seed), PROTOCOLS[1 + seed as usize % 4]);
     let world = World { is_on_demand: true, ..World::new(protocol, true, false) };
     world.server.state().whole_records = seed.is_multiple_of(3).then_some(2);
-    (world.judge.lock().unwrap().is_loaded, world.network.hosts().is_fetched_on_demand) =
-        (true, true);
+    world.judge.lock().unwrap().is_loaded = true;
     for _ in 0..60 {
         pause(20..100).await;
         world.change(|hosts| hosts.act(&mut random));
     }
     pause(400_000..400_001).await;
-    world.network.wire().are_servers_flaky = true;
     join_all((0..REPLICAS).map(|number| world.start(number))).await;
     world.network.hosts().tick();
     tokio::select! {
-            () = pause(8000..8001) => world.network.wire().are_servers_flaky = false,
+            () = pause(8000..8001) => {}
             _ = async { tokio::join!(world.act(random.fork()), join_all((0..REPLICAS).map(|number| world.read(number)))) } => unreachable!(),
     }
     // As in any other world, so that `ImportAgain` is a repeat.
@@ -135,8 +152,9 @@ async fn live_on_demand(seed: u64, answers: &mut u64) -> Result<(), String> {
         outcome
             .inspect_err(|_| world.show_the_end())
             .map_err(|cause| format!("at fault {number}, {fault:?}: {cause}"))?;
+        *tally.faults.entry(fault).or_default() += 1;
     }
-    *answers += world.judge.lock().unwrap().answers;
+    tally.add(&world);
     Ok(())
 }
 
@@ -173,20 +191,18 @@ fn survives_its_faults() {
     let (first, faults) =
         (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(300));
     let seeds = first..first + faults.div_ceil(FAULTS_A_WORLD as u64);
-    let Tally { faults, answers, entries } = simulate(seeds).unwrap();
-    let count: u64 = faults.values().sum();
-    println!("{count} faults, {entries} log entries, {answers} answers, none wrong: {faults:?}");
+    simulate(seeds).unwrap().report("whole");
 }
 
 #[test]
 fn survives_its_faults_on_demand() {
     let (first, faults) =
         (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(200));
-    let mut answers = 0;
+    let mut tally = Tally::default();
     for seed in first..first + faults.div_ceil(FAULTS_A_WORLD as u64) {
-        seeded(seed, live_on_demand(seed, &mut answers)).unwrap();
+        seeded(seed, live_on_demand(seed, &mut tally)).unwrap();
     }
-    println!("{faults} faults on demand, {answers} answers, none wrong");
+    tally.report("on demand");
 }
 
 #[test]

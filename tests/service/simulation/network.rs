@@ -12,13 +12,17 @@ use blocksieve::unstable::source::{
     socket::{Dialer, Socket},
 };
 use futures_util::{SinkExt, StreamExt};
-use tokio::io::DuplexStream;
+use tokio::{io::DuplexStream, time::Instant};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{self, http::Response, protocol::Role},
 };
 
-use super::{hosts::Hosts, truth::Step};
+use super::{
+    hosts::Hosts,
+    servers::Misbehaviour,
+    truth::{ACCOUNTS, Step},
+};
 use crate::support::*;
 
 const LEAST_TIME_CURSOR: u64 = 1_000_000_000_000_000;
@@ -36,8 +40,8 @@ pub struct Wire {
     /// The next replay sends one event, then the newest, and is cut.
     pub skips_ahead: bool,
     pub ignores_acks: bool,
-    /// The accounts' servers sometimes fail, or limit our rate.
-    pub are_servers_flaky: bool,
+    /// For each account, what its server or the directory gets wrong, and until when.
+    pub misbehaviour: [Option<(Misbehaviour, Instant)>; ACCOUNTS],
     /// Accounts do little, as at night.
     pub is_sleepy: bool,
     /// Tap's events that are not to be sent again.

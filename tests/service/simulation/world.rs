@@ -25,7 +25,7 @@ use super::{
     bsync::Bsync,
     client::{Client, Line},
     hosts::Hosts,
-    judge::{Judge, Mute, Question, STALENESS, pairs},
+    judge::{Judge, Mute, Question, STALENESS, Said, pairs},
     lists,
     network::Network,
     server::Server,
@@ -35,7 +35,7 @@ use super::{
 pub const REPLICAS: usize = 3;
 /// The last replica has no stream.
 const READER: usize = REPLICAS - 1;
-const SETTLE_DEADLINE: Duration = Duration::from_secs(100);
+const SETTLE_DEADLINE: Duration = Duration::from_secs(200);
 
 pub struct Replica {
     pub node: Mutex<Option<Node>>,
@@ -133,6 +133,9 @@ impl World {
             if self.network.wire().is_sleepy && random.u8(..40) > 0 {
                 continue;
             }
+            if random.u8(..16) == 0 {
+                self.network.misbehave(&mut random);
+            }
             self.change(|hosts| hosts.act(&mut random));
             self.judge.lock().unwrap().acknowledge(self.acknowledged().1);
         }
@@ -225,7 +228,7 @@ impl World {
         }
     }
 
-    /// Whether the replica answered, with exactly the truth. No answer is never a wrong one.
+    /// Whether the replica knew every pair, and gave exactly the truth. No answer is never a wrong one.
     pub async fn ask(&self, number: usize) -> bool {
         let Some(sieve) = self.with_node(number, |node| node.sieve.clone()) else { return false };
         let written =
@@ -266,6 +269,7 @@ impl World {
 
     /// With every fault over, all replicas must come to the truth by themselves.
     pub async fn settle(&self) -> Result<(), String> {
+        self.network.wire().misbehaviour = Default::default();
         self.network.hosts().tick();
         let mut is_read = false;
         let settling = async {
@@ -284,6 +288,7 @@ impl World {
             }
             for number in 0..REPLICAS {
                 while !self.ask(number).await && self.judge.lock().unwrap().wrong.is_none() {
+                    self.change(Hosts::bring_back_the_refused);
                     // Tap shows that it is current by having nothing to send.
                     if self.network.protocol != Protocol::Tap {
                         self.network.hosts().tick();
@@ -363,19 +368,26 @@ impl World {
     }
 }
 
-/// The flags of every pair, and whether mutes are among them.
-async fn check(sieve: &Sieve, min_position: u64) -> Option<(Vec<Flags>, bool)> {
+/// What is said of every pair, and whether mutes are among it.
+async fn check(sieve: &Sieve, min_position: u64) -> Option<(Vec<Said>, bool)> {
     let names: Vec<_> = (0..ACCOUNTS).map(name).collect();
     let pairs: Vec<_> = pairs().map(|(a, b)| (&*names[a], &*names[b])).collect();
-    let reading = match sieve.enter(Ask::from(Flags::ALL).min_position(min_position)).await {
+    // Half the time it is answered in the middle of any fetch.
+    let wait = Duration::from_secs(fastrand::u64(0..2));
+    let ask = |flags| Ask::from(flags).wait(wait);
+    let reading = match sieve.enter(ask(Flags::ALL).min_position(min_position)).await {
         Err(error) if error.kind() == ErrorKind::Incomplete(Caveats::NO_MUTES) => {
-            sieve.enter(Flags::BLOCKS.into()).await.ok()?
+            sieve.enter(ask(Flags::BLOCKS)).await.ok()?
         }
         reading => reading.ok()?,
     };
-    let mut answer = vec![Flags::NONE; pairs.len()];
-    for (pair, flags) in reading.check(&pairs).await.ok()?.matches {
-        answer[pair] = flags;
+    let answer = reading.check_page(&pairs, None).await.ok()?;
+    let mut said = vec![Said { flags: Flags::NONE, is_known: true }; pairs.len()];
+    for &(pair, flags) in &answer.matches {
+        said[pair].flags = flags;
     }
-    Some((answer, reading.flags == Flags::ALL))
+    for &pair in &answer.unknown {
+        said[pair].is_known = false;
+    }
+    Some((said, reading.flags == Flags::ALL))
 }
