@@ -40,7 +40,7 @@ mod store;
 mod typed;
 
 pub use coverage::Caveats;
-pub use error::{Error, ErrorKind};
+pub use error::{Cause, Error, ErrorKind, Missing};
 pub use graph::Flags;
 pub use sieve::{Ask, Builder, Checked, Match, Sieve};
 pub use store::{ScyllaOptions, Tls};
@@ -84,7 +84,7 @@ pub mod unstable {
         pub use crate::graph::{
             About, Account, Body, Change, Collection, Did, Edge, EdgeKind, Event, Flags, Label,
             LabelKey, Link, ListUri, Load, Micros, MuteScope, Note, Notes, Record, RecordKey,
-            Repair, Resync, Rev, Status, Subject,
+            Replacement, Rev, Status, Subject,
         };
     }
 
@@ -112,8 +112,8 @@ pub mod unstable {
 
     pub mod source {
         pub use crate::source::{
-            Endpoint, Health, Protocol, Resume, Sink, accounts, bsync, cursors, file, repos,
-            socket, wire, xrpc,
+            Endpoint, Health, Protocol, Resume, Sink, accounts, bsync, cursors, file, socket, wire,
+            xrpc,
         };
     }
 

@@ -40,7 +40,7 @@ pub fn run() {
         writeln!(rows, "at://{owner}/app.bsky.graph.list/{rkey}|{name}|{description}").unwrap();
         let body = Some(Body::list(About::new(&name, &description, About::MODLIST)));
         let key = RecordKey::new(owner.parse().unwrap(), Collection::List, rkey.parse().unwrap());
-        records.push((key, Record { rev: Default::default(), seen: Default::default(), body }));
+        records.push((key, Record::new(Default::default(), Default::default(), body)));
     }
     let documents = records.iter().flat_map(|(key, record)| search.document(key, Some(record)));
     let building = seconds(|| search.replace(Index::new(documents.collect())));

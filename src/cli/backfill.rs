@@ -1,6 +1,6 @@
 //! `blocksieve backfill`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use url::Url;
@@ -11,8 +11,16 @@ use super::{
 };
 use crate::{
     graph::Did,
-    ingest::{Tally, backfill, bulk::logging_progress},
-    source::xrpc::{Redirects, Remote},
+    ingest::{
+        Tally,
+        backfill::{self, repos::Servers},
+        bulk::logging_progress,
+        fetcher::Fetching,
+    },
+    source::{
+        accounts::{Directory, Internet, Place},
+        xrpc::{Redirects, Remote},
+    },
 };
 
 #[derive(clap::Args)]
@@ -78,15 +86,21 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
             }
             None => {
                 let url = args.pds.context("give --jetstream or --pds")?;
-                let service = Remote::new(url, None, Redirects::Nowhere)?;
-                backfill::repos::backfill(
-                    (&service, args.stream_mutes),
-                    args.accounts,
-                    sink,
-                    &bar,
-                    &mut tally,
-                )
-                .await
+                let (refused, causes) = std::sync::mpsc::channel();
+                let fetching = Fetching {
+                    directory: Directory::OneHost(url.clone()),
+                    sink: target.sink.clone(),
+                    has_mutes: args.stream_mutes,
+                    on_refusal: Box::new(move |cause| _ = refused.send(cause.to_owned())),
+                };
+                let web = Arc::new(Internet::default());
+                let servers = Servers { fetching, web, paces: Default::default() };
+                let server = Place { url, may_be_private: true };
+                let outcome =
+                    backfill::repos::backfill(&servers, server, args.accounts, &bar, &mut tally)
+                        .await;
+                causes.try_iter().for_each(|cause| tally.refuse(cause));
+                outcome
             }
         }
     };
@@ -98,10 +112,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
         "{} loaded, {} invalid records skipped, {} inactive accounts",
         tally.loaded, tally.refused, tally.inactive
     );
-    tally
-        .unserved
-        .iter()
-        .for_each(|account| eprintln!("not served, and fetched when next active: {account}"));
+    tally.unserved.iter().for_each(|account| eprintln!("not served, and left in doubt: {account}"));
     if is_archive {
         eprintln!(
             "note: an archive lacks, and cannot count, the accounts that were inactive when it crawled; `serve` fetches each as it returns"

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     coverage::Caveats,
     format::json::Spelt,
-    graph::{Event, ListUri, Micros, Notes, Repair},
+    graph::{Event, ListUri, Notes},
     source::{
         Sink,
         xrpc::{self, Redirects, Refusal, Remote},
@@ -209,11 +209,7 @@ impl Sink for Client {
             .map(Notes::from_form)
     }
 
-    async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
-        self.post_with_retries(
-            "/v1/admin/settle",
-            &json!({"repair": repair.spell(), "until": until}),
-        )
-        .await
+    async fn settle(&self) -> Result<()> {
+        self.post_with_retries("/v1/admin/settle", &json!({})).await
     }
 }

@@ -16,9 +16,10 @@ use tokio_util::io::StreamReader;
 use super::{client::Client, target::TargetArgs};
 use crate::{
     coverage::Caveats,
-    dump::{self, Line, Opening},
+    dump::{self, Line},
     format::json::Spelt,
     graph::Event,
+    ingest::export::Opening,
     log::Recovery,
 };
 
@@ -53,7 +54,7 @@ pub async fn dump(DumpArgs { folder, allow, target }: DumpArgs) -> Result<()> {
             (opening, pages.err_into().boxed())
         }
     };
-    let caveats = opening.caveats();
+    let caveats = dump::caveats(&opening.notes);
     if !(caveats - Caveats::from_iter(allow)).is_empty() {
         let meanings = Vec::from_iter(caveats.names().map(Caveats::meaning)).join("; ");
         bail!(

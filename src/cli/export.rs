@@ -39,7 +39,7 @@ pub async fn export(args: ExportArgs) -> Result<()> {
         }
         None => {
             let recovery = Recovery::standalone(store.location()?.open_existing().await?).await?;
-            ingest::export::export(recovery).map(|page| Ok(page?.into())).boxed()
+            ingest::export::export(recovery).await?.map(|page| Ok(page?.into())).boxed()
         }
     };
     let beside = |path: &Path| {

@@ -69,7 +69,7 @@ impl BulkArgs {
 }
 
 pub struct Target {
-    pub sink: Box<dyn Sink>,
+    pub sink: Arc<dyn Sink>,
     /// `None` through an instance.
     local: Option<(Arc<dyn Store>, Ingest)>,
     /// Tells this store from any other.
@@ -84,12 +84,12 @@ impl Target {
             let (name, client) = (server.to_string(), Client::new(server, token)?);
             // Fails at once on a wrong address or token, where a write would be retried.
             client.notes().await?;
-            return Ok(Self { sink: Box::new(client), local: None, name, location });
+            return Ok(Self { sink: Arc::new(client), local: None, name, location });
         }
         let store = location.open().await?;
         let ingest = Ingest::standalone(store.clone()).await?;
         let (sink, name) =
-            (Box::new(LocalSink::of(ingest.clone())), store.identity().id.to_string());
+            (Arc::new(LocalSink::of(ingest.clone())), store.identity().id.to_string());
         Ok(Self { sink, local: Some((store, ingest)), name, location })
     }
 

@@ -16,11 +16,13 @@ bitflags::bitflags! {
         const NO_MUTES = 1 << 4;
         /// A listing needs the whole network, and only the accounts that were asked about are held.
         const PARTIAL = 1 << 5;
+        /// An account that the answer needs has not been fetched, or is in doubt.
+        const NOT_KNOWN = 1 << 6;
     }
 }
 
 /// In the order of the bits: the API's name for each, and what it means.
-const ALL: [(&str, &str); 6] = [
+const ALL: [(&str, &str); 7] = [
     ("noBackfill", "older records were never loaded whole"),
     ("oneHost", "only one server was loaded, so outsiders' blocks and lists are missing"),
     ("gap", "a part of the stream was missed"),
@@ -30,6 +32,7 @@ const ALL: [(&str, &str); 6] = [
         "partial",
         "this needs the whole network, and only the accounts that were asked about are held",
     ),
+    ("notKnown", "some accounts are not known, so only what is held of them is reported"),
 ];
 
 impl Caveats {

@@ -4,10 +4,11 @@
 //! Nothing is known until it is shown: a source is current only on evidence that stays fresh. And the
 //! operator's configuration says which sources there are, never a stranger's record.
 
+mod accounts;
 mod caveats;
-mod demand;
 mod loaded;
 mod remedy;
+mod requests;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -24,7 +25,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     error::{Error, ErrorKind},
     gate::{Gate, View},
-    graph::{Flags, Note, Notes, SourceState},
+    graph::{Conditions, Flags, Micros, Note, Notes, SourceState},
     log::{Mirror, Recovery, Role},
     source::{Endpoint, Health, cursors},
     store::StoreError,
@@ -45,6 +46,10 @@ pub struct Setup {
     pub is_strict: bool,
     /// Whether accounts are fetched when they are asked about.
     pub is_on_demand: bool,
+    /// Whether this instance can have accounts fetched.
+    pub can_ask: bool,
+    /// The names of the labelers whose takedowns void lists.
+    pub authoritative_sources: Vec<String>,
     /// Whether there is a relay to name the servers that an archive may lack.
     pub has_relay: bool,
     /// The flags by which a command reaches this store, for the remedies.
@@ -65,6 +70,7 @@ pub struct Verdict {
     pub by_account: Option<crate::graph::Gaps>,
     are_labels_behind: bool,
     notes_version: u64,
+    now: Micros,
     expires: Instant,
 }
 
@@ -75,7 +81,7 @@ pub struct Coverage {
     pub role: watch::Receiver<Role>,
     /// In the order that status lists them.
     pub sources: Vec<Arc<Health>>,
-    pub wishes: demand::Wishes,
+    pub requests: requests::Requests,
     setup: Setup,
     verdict: ArcSwapOption<Verdict>,
     /// Why the instance's tasks have ended, once they have.
@@ -89,8 +95,8 @@ impl Coverage {
         sources: Vec<Arc<Health>>,
         setup: Setup,
     ) -> Self {
-        let (wishes, verdict, stopped) = Default::default();
-        Self { gate, mirror, recovery, role, sources, wishes, setup, verdict, stopped }
+        let (requests, verdict, stopped) = Default::default();
+        Self { gate, mirror, recovery, role, sources, requests, setup, verdict, stopped }
     }
 
     /// The caveats of an answer about these flags and perhaps labels, or why there can be none.
@@ -120,6 +126,23 @@ impl Coverage {
         Ok(caveats)
     }
 
+    /// What accounts' copies are judged by. Take them before reading.
+    #[inline]
+    pub fn conditions(&self) -> Conditions {
+        let Verdict { by_account, now, .. } = self.verdict();
+        Conditions {
+            on_demand: by_account,
+            can_ask: self.setup.can_ask,
+            max_lag: self.setup.max_lag,
+            now,
+        }
+    }
+
+    /// Whether an answer may be given from what is held of accounts that are not known.
+    pub fn allows_unknown(&self, allowed: Caveats) -> bool {
+        !self.setup.is_strict || allowed.contains(Caveats::NOT_KNOWN)
+    }
+
     /// The caveat of an answer that needs the whole network, or why there can be none.
     pub fn admit_network(&self, allowed: Caveats) -> Result<Caveats, Error> {
         let caveats = self.verdict().by_account.map_or(Caveats::empty(), |_| Caveats::PARTIAL);
@@ -129,16 +152,14 @@ impl Coverage {
     /// Why traffic should go elsewhere, if it should.
     pub fn readiness(&self) -> Result<(), Error> {
         self.running()?;
-        self.recovery.lasting_doubt().map_or(Ok(()), Err)?;
+        if let Some(doubt) = self.recovery.lasting_doubt() {
+            return Err(doubt.into());
+        }
         if !self.is_warm() {
             let cause = "the gate is warming up, or cannot confirm the log's head";
             return Err(Error::new(ErrorKind::Unavailable, cause));
         }
-        let verdict = self.verdict();
-        if verdict.by_account.is_some() && self.mirror.known.with(|_| ()).is_none() {
-            return Err(Error::new(ErrorKind::Unavailable, "the known accounts are being read"));
-        }
-        self.refuse(verdict.caveats - Caveats::NO_MUTES)
+        self.refuse(self.verdict().caveats - Caveats::NO_MUTES)
     }
 
     /// Whether checks would be answered from memory.
@@ -178,7 +199,9 @@ impl Coverage {
             if self.mirror.is_confirmed() {
                 return Ok(());
             }
-            self.recovery.lasting_doubt().map_or(Ok(()), Err)?;
+            if let Some(doubt) = self.recovery.lasting_doubt() {
+                return Err(doubt);
+            }
             Box::pin(tokio::time::sleep(CONFIRMATION_INTERVAL)).await;
         }
         Err(StoreError::Unavailable("it has not confirmed the log's head lately".into()))
@@ -217,7 +240,9 @@ impl Coverage {
         let lacks = lacks(&notes, host, self.lacks_servers(&notes));
         let is_by_account = self.setup.is_on_demand && !lacks.is_empty();
         let mut caveats = if is_by_account { Caveats::empty() } else { lacks };
-        caveats.set(Caveats::BEHIND, self.is_behind(&notes, &states));
+        // An old takedown that a labeler replays would void a list.
+        let is_authority_behind = self.lagging_authority().is_some();
+        caveats.set(Caveats::BEHIND, self.is_behind(&notes, &states) || is_authority_behind);
         caveats.set(Caveats::NO_MUTES, !has_mutes);
         let mut labelers =
             self.sources.iter().filter(|source| source.note_name.starts_with("labeler:"));
@@ -228,6 +253,7 @@ impl Coverage {
             by_account: is_by_account.then(|| gaps_so_far(&notes)),
             are_labels_behind: labelers.any(|labeler| !self.is_current(&self.state_of(labeler))),
             notes_version,
+            now: Micros::now(),
             expires,
         };
         self.verdict.store(Some(verdict.into()));
@@ -240,6 +266,14 @@ impl Coverage {
             && survey(notes).map_or(self.setup.has_relay, |survey| !survey.is_done)
     }
 
+    fn lagging_authority(&self) -> Option<&Health> {
+        let is_lagging = |source: &&Arc<Health>| {
+            self.setup.authoritative_sources.contains(&source.note_name)
+                && !self.is_current(&self.state_of(source))
+        };
+        self.sources.iter().find(is_lagging).map(|source| &**source)
+    }
+
     fn is_current(&self, state: &SourceState) -> bool {
         state.lag_millis.is_some_and(|lag| Duration::from_millis(lag) <= self.setup.max_lag)
     }
@@ -247,10 +281,16 @@ impl Coverage {
     /// A store that has never had a stream, and is not meant to, has none to be behind.
     fn is_behind(&self, notes: &Notes, states: &[SourceState]) -> bool {
         let streams = || states.iter().filter(|state| Note::is_of_stream(&state.name));
-        let mut stored = cursors::streams(notes).map(|(_, stream)| stream.lag()).peekable();
-        (streams().next().is_some() || stored.peek().is_some())
+        let latest =
+            cursors::streams(notes).map(|(_, stream)| stream).max_by_key(|stream| stream.updated);
+        if latest.is_some_and(|stream| stream.went_back_from.is_some()) {
+            // In the middle of a replay, old events stand in place of later ones.
+            return true;
+        }
+        let stored_lag = latest.and_then(|stream| stream.lag());
+        (streams().next().is_some() || latest.is_some())
             && !streams().any(|state| self.is_current(state))
-            && !stored.flatten().any(|lag| lag <= self.setup.max_lag)
+            && stored_lag.is_none_or(|lag| lag > self.setup.max_lag)
     }
 
     /// Of the sources that we would read as the writer, and of those that the writer does.

@@ -3,7 +3,7 @@
 use super::{Caveats, Coverage};
 use crate::{
     graph::Note,
-    source::{Protocol, cursors::backfills},
+    source::{Health, Protocol, cursors::backfills},
 };
 
 const PUBLIC_ARCHIVE: &str = "https://jetstream.us-east.bsky.network";
@@ -31,6 +31,7 @@ impl Coverage {
             Caveats::ONE_HOST => format!(
                 "run `blocksieve backfill --jetstream {PUBLIC_ARCHIVE} {target}`, or {declare} if that server is your whole network"
             ),
+            Caveats::BEHIND if let Some(labeler) = self.lagging_authority() => self.trouble_of(labeler),
             Caveats::BEHIND => self.trouble(Note::is_of_stream).unwrap_or_else(|| {
                 "no instance follows the stream that this store has had, so run `blocksieve serve --stream URL`".into()
             }),
@@ -72,15 +73,19 @@ impl Coverage {
     /// What is wrong with the first source whose note has such a name.
     pub(super) fn trouble(&self, is_wanted: fn(&str) -> bool) -> Option<String> {
         let source = self.sources.iter().find(|source| is_wanted(&source.note_name))?;
+        Some(self.trouble_of(source))
+    }
+
+    fn trouble_of(&self, source: &Health) -> String {
         let (state, url) = (self.state_of(source), &source.url);
         let lag = state.lag_millis.map(|millis| format!("is {} s behind", millis / 1000));
         let lag = lag.unwrap_or_else(|| "has yet to show that it is current".into());
-        Some(match state.last_error {
+        match state.last_error {
             Some(cause) => format!("{url} is not connected ({cause}), and is being tried again"),
             None if Note::is_of_stream(&state.name) => format!(
                 "{url} {lag} and is being read, but needs `--quiet-stream` if it may have nothing to send"
             ),
             None => format!("{url} {lag} and is being read"),
-        })
+        }
     }
 }

@@ -10,8 +10,8 @@ use super::tables::Table;
 use crate::{format::json::Spelt, graph::Notes};
 
 pub const NAME: &str = "manifest.json";
-pub const FORMAT_VERSION: u32 = 1;
-/// The accounts that were in the middle of a resync, as an export's lines.
+pub const FORMAT_VERSION: u32 = 2;
+/// The accounts that were in doubt or being replaced, as an export's lines.
 pub const UNFINISHED: &str = "unfinished.jsonl";
 
 #[derive(Serialize, Deserialize)]

@@ -11,6 +11,6 @@ mod read;
 mod tables;
 mod write;
 
-pub use public::{Line, Opening, public_graph};
+pub use public::{Line, caveats, public_graph};
 pub use read::Dump;
 pub use write::write;

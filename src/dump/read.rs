@@ -4,11 +4,9 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use foldhash::HashSet;
 use indicatif::{HumanBytes, ProgressBar};
 use reqwest::Method;
 
@@ -20,7 +18,10 @@ use super::{
 };
 use crate::{
     chaos::blocking,
-    format::json::{self, Spelt},
+    format::{
+        json::{self, Spelt},
+        third,
+    },
     graph::{Did, Event, Micros, Note, Notes},
     source::{
         DirectCommit,
@@ -28,8 +29,6 @@ use crate::{
     },
 };
 
-/// Records are dated this long before the cursor, so that a deletion or resync after it is later by any clock.
-const MARGIN: Duration = Duration::from_secs(3600);
 /// Few enough to stay in the processor's cache.
 const BATCH_EVENTS: usize = 256;
 const DOWNLOADS: &str = "download";
@@ -39,6 +38,7 @@ pub struct Dump {
     pub digest: u64,
     pub caveats: Vec<String>,
     pub as_of: Micros,
+    version: u32,
     notes: Notes,
     files: Vec<(Part, PathBuf)>,
 }
@@ -57,7 +57,7 @@ impl Dump {
             Some(url) => fetch(url, &data_dir.join(DOWNLOADS), bar).await?,
             None => find(named)?,
         };
-        let Manifest { digest, as_of, caveats, cursors, .. } = manifest;
+        let Manifest { digest, as_of, caveats, cursors, blocksieve_dump: version, .. } = manifest;
         bar.set_message("checking");
         for (part, file) in files.clone() {
             let is_download = file.starts_with(data_dir.join(DOWNLOADS));
@@ -67,7 +67,7 @@ impl Dump {
         }
         let (as_of, notes) =
             (as_of.parse().context("the manifest's asOf")?, Notes::from_form(cursors));
-        Ok(Self { digest, caveats, as_of, notes, files })
+        Ok(Self { digest, caveats, as_of, version, notes, files })
     }
 
     /// Frees the disk that a download took.
@@ -84,7 +84,7 @@ impl Dump {
 
     /// Commits every row, and then the cursors. Blocks.
     pub fn read(self, commit: DirectCommit, bar: &ProgressBar) -> Result<()> {
-        let (mut batch, mut in_full) = (Vec::new(), HashSet::<Did>::default());
+        let mut batch = Vec::new();
         let mut take = |event| {
             batch.push(event);
             if batch.len() < BATCH_EVENTS {
@@ -93,20 +93,6 @@ impl Dump {
             bar.inc(BATCH_EVENTS as u64);
             commit(std::mem::replace(&mut batch, Vec::with_capacity(BATCH_EVENTS)))
         };
-        let (_, unfinished) =
-            self.files.iter().find(|(part, _)| part.path == UNFINISHED).expect("a manifest has it");
-        for line in BufReader::new(File::open(unfinished)?).lines() {
-            let event: Event = json::read(line?.as_bytes()).context(UNFINISHED)?;
-            let is_public = match &event {
-                Event::Record { key, .. } => {
-                    (in_full.insert(key.author.clone()), key.collection.is_public()).1
-                }
-                event => matches!(event, Event::Account { .. } | Event::Resync { .. }),
-            };
-            ensure!(is_public && event.validate().is_ok(), "{UNFINISHED} holds what no dump does");
-            take(event)?;
-        }
-        let seen = self.as_of.minus(MARGIN);
         for (part, file) in &self.files {
             let Some(table) = part.table() else { continue };
             let (mut last, mut rows) = (None::<Did>, 0);
@@ -117,11 +103,11 @@ impl Dump {
                     .filter(|last| **last == *row[0].text())
                     .map_or_else(|| row[0].text().parse(), Ok)?;
                 last = Some(author.clone());
-                if table != Table::Accounts && in_full.contains(&author) {
-                    Ok(())
-                } else {
-                    take(table.event_of(author, row, seen)?)
+                take(table.event_of(author.clone(), row, self.as_of)?)?;
+                if table == Table::Accounts && !row[3].text().is_empty() {
+                    take(Event::Doubt { did: author })?;
                 }
+                Ok(())
             });
             reading.with_context(|| format!("{}, row {rows}", part.path))?;
             ensure!(
@@ -130,6 +116,34 @@ impl Dump {
                 part.path,
                 part.rows
             );
+        }
+        let (_, unfinished) =
+            self.files.iter().find(|(part, _)| part.path == UNFINISHED).expect("a manifest has it");
+        for line in BufReader::new(File::open(unfinished)?).lines() {
+            let line = line?;
+            let events = match self.version {
+                1 => third::events(line.as_bytes()),
+                _ => json::read(line.as_bytes()).map(|event| vec![event]),
+            };
+            for event in events.context(UNFINISHED)? {
+                let event = match event {
+                    Event::Record { key, record } => Event::Copied { key, record },
+                    other => other,
+                };
+                let is_public = match &event {
+                    Event::Copied { key, .. } => key.collection.is_public(),
+                    Event::Status { .. }
+                    | Event::Doubt { .. }
+                    | Event::InDoubt { .. }
+                    | Event::Begin { .. } => true,
+                    _ => false,
+                };
+                ensure!(
+                    is_public && event.validate().is_ok(),
+                    "{UNFINISHED} holds what no dump does"
+                );
+                take(event)?;
+            }
         }
         for (name, note) in self.notes {
             let is_ours = note != Note::Mutes;

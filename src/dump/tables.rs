@@ -1,11 +1,10 @@
 //! What the rows of each table mean.
 
 use anyhow::{Context, Result};
+use foldhash::HashSet;
 
 use super::parquet_file::{Cell, Column};
-use crate::graph::{
-    About, Account, Awaiting, Body, Collection, Did, Event, Micros, Record, RecordKey, Rev,
-};
+use crate::graph::{About, Body, Collection, Did, Event, Micros, Record, RecordKey, Rev, Stamp};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Table {
@@ -47,19 +46,18 @@ impl Table {
     }
 
     /// Hands over the event's row, if it has one.
-    pub fn row_of(event: &Event, mut write: impl FnMut(Self, &[Cell]) -> Result<()>) -> Result<()> {
+    pub fn row_of(
+        event: &Event,
+        doubted: &HashSet<Did>,
+        mut write: impl FnMut(Self, &[Cell]) -> Result<()>,
+    ) -> Result<()> {
         use Cell::Text;
         let (key, body) = match event {
-            Event::Account { did, account } => {
-                let awaiting = if account.awaiting == Awaiting::Return { "return" } else { "" };
+            Event::Status { did, status, stamp } => {
+                let awaiting = if doubted.contains(did) { "return" } else { "" };
                 return write(
                     Self::Accounts,
-                    &[
-                        Text(did),
-                        Text(account.status.name()),
-                        Cell::Time(account.status_time),
-                        Text(awaiting),
-                    ],
+                    &[Text(did), Text(status.name()), Cell::Time(stamp.time), Text(awaiting)],
                 );
             }
             Event::Record { key, record: Record { body: Some(body), .. } } => (key, body),
@@ -91,11 +89,9 @@ impl Table {
         let text = |at: usize| row[at].text();
         let (collection, body) = match self {
             Self::Accounts => {
-                let (status, awaiting) =
-                    (text(1).parse().context("status")?, text(3).parse().context("awaiting")?);
-                let account =
-                    Account { status, status_time: row[2].time(), awaiting, ..Account::default() };
-                return Ok(Event::Account { did: author, account });
+                let (status, stamp) =
+                    (text(1).parse().context("status")?, Stamp::at(row[2].time()));
+                return Ok(Event::Status { did: author, status, stamp });
             }
             Self::Blocks => (Collection::Block, Body::Block { subject: text(1).parse()? }),
             Self::Lists => (Collection::List, Body::list(About::new(text(4), text(5), text(3)))),
@@ -105,7 +101,7 @@ impl Table {
             ),
             Self::ListBlocks => (Collection::ListBlock, Body::ListBlock { list: text(1).parse()? }),
         };
-        let record = Record { rev: Rev::default(), seen, body: Some(body) };
+        let record = Record::new(Rev::default(), seen, Some(body));
         Ok(Event::Record { key: RecordKey::new(author, collection, text(2).parse()?), record })
     }
 }

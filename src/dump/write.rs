@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
+use foldhash::HashSet;
 
 use super::{
-    Opening,
     manifest::{self, FORMAT_VERSION, Manifest, Part, UNFINISHED},
     parquet_file::{Cell, Writer},
     tables::Table,
@@ -20,7 +20,8 @@ use crate::{
         ids::put_did,
         json::{self, Spelt},
     },
-    graph::{Event, Micros},
+    graph::{Event, Micros, Stamp, Status},
+    ingest::export::Opening,
     sorter::Sorter,
     source::cursors,
 };
@@ -88,25 +89,42 @@ pub fn write(
     opening: Opening,
     pages: impl Iterator<Item = Result<Vec<Event>>>,
 ) -> Result<(u64, u64)> {
-    let (began, caveats, in_full) = (Micros::now(), opening.caveats(), opening.in_full());
-    let Opening { notes, is_sorted, unfinished: resyncs } = opening;
+    let Opening { notes, is_sorted } = opening;
+    let (began, caveats) = (Micros::now(), super::caveats(&notes));
     let (mut files, mut unfinished) =
         (Files::create(folder)?, BufWriter::new(File::create_new(folder.join(UNFINISHED))?));
     let scratch = tempfile::tempdir_in(folder)?;
     let (mut sorter, mut key, mut lines) =
         (Sorter::new(scratch.path().join("run"), 0), Vec::new(), 0);
-    // After their accounts' records, which they make the past.
-    let resyncs =
-        Vec::from_iter(resyncs.into_iter().map(|(did, resync)| Event::Resync { did, resync }));
-    for page in pages.chain([Ok(resyncs)]) {
-        for event in page? {
-            let Some(author) = event.author() else { continue };
-            if in_full.contains(author) || matches!(event, Event::Resync { .. }) {
+    let (mut doubted, mut last_status) = (HashSet::default(), None);
+    for page in pages {
+        let page = page?;
+        let doubts = page
+            .iter()
+            .filter(|event| matches!(event, Event::Doubt { .. } | Event::InDoubt { .. }));
+        doubted.extend(doubts.filter_map(Event::author).cloned());
+        for event in page {
+            if !matches!(event, Event::Record { .. } | Event::Status { .. }) {
                 writeln!(unfinished, "{}", json::write(&event))?;
                 lines += 1;
             }
+            let event = match event {
+                Event::Record { .. } => event,
+                Event::Status { ref did, .. } => {
+                    last_status = Some(did.clone());
+                    event
+                }
+                // An account in doubt has a row even if it is active.
+                Event::Doubt { did } | Event::InDoubt { did }
+                    if last_status.as_ref() != Some(&did) =>
+                {
+                    Event::Status { did, status: Status::Active, stamp: Stamp::default() }
+                }
+                _ => continue,
+            };
+            let Some(author) = event.author() else { continue };
             if is_sorted {
-                Table::row_of(&event, |table, row| files.push(table, row))?;
+                Table::row_of(&event, &doubted, |table, row| files.push(table, row))?;
                 continue;
             }
             key.clear();
@@ -119,7 +137,7 @@ pub fn write(
     }
     let mut sorted = sorter.merge()?;
     while let Some((_, event)) = sorted.peek() {
-        Table::row_of(&json::read(event)?, |table, row| files.push(table, row))?;
+        Table::row_of(&json::read(event)?, &doubted, |table, row| files.push(table, row))?;
         sorted.advance()?;
     }
     scratch.close()?;

@@ -1,16 +1,16 @@
-//! Rows and changes in the embedded store and the log, as of format 3. Tags are never reused.
+//! Rows and changes in the embedded store and the log, as of format 4. Tags are never reused.
 
 use super::{
     bytes::{Malformed, Reader, Result, put_bytes, put_number, put_option, put_signed},
     ids::{put_did, put_list, put_rkey, split_list},
-    json,
+    json, third,
 };
 use crate::graph::{
-    About, Account, Awaiting, Body, Change, Collection, Did, Label, ListUri, Micros, MuteScope,
-    Record, RecordKey, Rev, Status, Subject,
+    About, Account, Body, Change, Collection, Did, Failure, Label, ListUri, Micros, MuteScope,
+    Parts, Priority, Record, RecordKey, Replacement, Rev, Stamp, Status, Subject, Visit,
 };
 
-/// In these three, a value's tag is its place.
+/// In these, a value's tag is its place.
 const COLLECTIONS: [Collection; 6] = [
     Collection::Block,
     Collection::List,
@@ -21,10 +21,22 @@ const COLLECTIONS: [Collection; 6] = [
 ];
 const STATUSES: [Status; 5] =
     [Status::Active, Status::Deactivated, Status::Suspended, Status::Takendown, Status::Deleted];
-const AWAITED: [Awaiting; 3] = [Awaiting::Nothing, Awaiting::Replacements, Awaiting::Return];
+const PRIORITIES: [Option<Priority>; 3] =
+    [None, Some(Priority::Background), Some(Priority::Awaited)];
+const FAILURES: [Option<Failure>; 7] = [
+    None,
+    Some(Failure::Unreachable),
+    Some(Failure::NotRegistered),
+    Some(Failure::TooLarge),
+    Some(Failure::Inactive),
+    Some(Failure::NoRepository),
+    Some(Failure::NobodyToAsk),
+];
 
-/// Added to the tag of what an account awaits, if a holding follows. Format 2 had none.
-const HELD: u8 = 0x80;
+/// Begins an account of format 4. Earlier ones begin with their status.
+const ACCOUNT: u8 = 0x84;
+/// Comes before a record's body, with its epoch, unless that is zero.
+const EPOCH: u8 = 0x80;
 
 mod body {
     pub const DELETED: u8 = 0;
@@ -43,6 +55,7 @@ mod body {
 mod change {
     pub const RECORD: u8 = 0;
     pub const ACCOUNT: u8 = 1;
+    /// Up to format 3.
     pub const RESYNC: u8 = 2;
     pub const NOTE: u8 = 3;
     pub const LABEL: u8 = 4;
@@ -72,6 +85,10 @@ pub fn put_record_key(out: &mut Vec<u8>, key: &RecordKey) {
 pub fn put_record(out: &mut Vec<u8>, author: &str, record: &Record) {
     out.extend_from_slice(&record.rev.0.to_be_bytes());
     put_signed(out, record.seen.0.wrapping_sub(record.rev.time().0));
+    if record.epoch > 0 {
+        out.push(EPOCH);
+        put_number(out, record.epoch.into());
+    }
     match &record.body {
         None => out.push(body::DELETED),
         Some(Body::Block { subject }) => {
@@ -115,17 +132,35 @@ pub fn put_record(out: &mut Vec<u8>, author: &str, record: &Record) {
 }
 
 pub fn put_account(out: &mut Vec<u8>, account: &Account) {
+    out.push(ACCOUNT);
     put_tag(out, &STATUSES, account.status);
-    put_signed(out, account.status_time.0);
-    put_signed(out, account.erased_before.0);
-    put_number(out, account.floor.0);
-    put_number(out, account.status_seq);
-    put_option(out, account.floor_time.map(|time| time.0), put_signed);
-    put_tag(out, &AWAITED, account.awaiting);
-    if account.held.is_wanted() {
-        *out.last_mut().expect("a tag was put") |= HELD;
-        put_bytes(out, json::write(&account.held).as_bytes());
-    }
+    put_signed(out, account.stamp.time.0);
+    put_number(out, account.stamp.number);
+    out.push(account.is_throttled.into());
+    put_signed(out, account.deleted_at.0);
+    put_number(out, account.epoch.into());
+    put_number(out, account.rev.0);
+    out.push(account.doubted.bits());
+    put_tag(out, &PRIORITIES, account.queued);
+    let (tag, number, time) = match account.replacement {
+        None => (0, 0, 0),
+        Some(Replacement::Fetch(ticket)) => (1, ticket, 0),
+        Some(Replacement::Stream(rev, time)) => (2, rev.0, time.0),
+        Some(Replacement::Archive(rev, time)) => (3, rev.0, time.0),
+        Some(Replacement::File(rev)) => (4, rev.0, 0),
+    };
+    out.push(tag);
+    put_number(out, number);
+    put_signed(out, time);
+    put_tag(out, &FAILURES, account.failure);
+    out.push(account.attempts);
+    put_signed(out, account.visit.time.0);
+    put_number(out, account.visit.gaps);
+    put_option(out, account.visit.server.as_deref().map(str::as_bytes), put_bytes);
+    out.push(account.visit.is_uncarried.into());
+    out.push(account.wanted.bits());
+    out.push(account.is_wanted_privately.into());
+    put_signed(out, account.asked.0);
 }
 
 pub fn put_label(out: &mut Vec<u8>, label: &Label) {
@@ -139,7 +174,7 @@ pub fn put_label(out: &mut Vec<u8>, label: &Label) {
     put_option(out, label.sig.as_deref(), put_bytes);
 }
 
-/// Resyncs and notes are few, and gain fields from time to time, so they are held as JSON.
+/// Notes are few, and gain fields from time to time, so they are held as JSON.
 pub fn put_change(out: &mut Vec<u8>, change: &Change) {
     match change {
         Change::Record { key, old, passed, new, time } => {
@@ -156,11 +191,6 @@ pub fn put_change(out: &mut Vec<u8>, change: &Change) {
             out.push(change::ACCOUNT);
             put_did(out, did);
             put_account(out, account);
-        }
-        Change::Resync { did, resync, pending } => {
-            out.extend([change::RESYNC, (*pending).into()]);
-            put_did(out, did);
-            put_bytes(out, json::write(resync).as_bytes());
         }
         Change::Note { name, note } => {
             out.push(change::NOTE);
@@ -205,8 +235,13 @@ impl Reader<'_> {
     pub fn record(&mut self, author: &Did) -> Result<Record> {
         let rev = Rev(self.wide()?);
         let seen = Micros(self.signed()?.wrapping_add(rev.time().0));
-        let body = match self.byte()? {
-            body::DELETED => return Ok(Record { rev, seen, body: None }),
+        let (mut tag, mut epoch) = (self.byte()?, 0);
+        if tag == EPOCH {
+            epoch = self.number()? as u32;
+            tag = self.byte()?;
+        }
+        let body = match tag {
+            body::DELETED => return Ok(Record { rev, seen, epoch, body: None }),
             body::BLOCK => Body::Block { subject: self.did()? },
             body::OTHER_LIST => Body::List { modlist: false, about: None },
             body::MOD_LIST => Body::List { modlist: true, about: None },
@@ -232,25 +267,68 @@ impl Reader<'_> {
             },
             tag => return Err(Malformed::tag("a record", tag)),
         };
-        Ok(Record { rev, seen, body: Some(body) })
+        Ok(Record { rev, seen, epoch, body: Some(body) })
     }
 
     pub fn account(&mut self) -> Result<Account> {
-        let mut account = Account {
-            status: self.tagged("a status", &STATUSES)?,
-            status_time: Micros(self.signed()?),
-            erased_before: Micros(self.signed()?),
-            floor: Rev(self.number()?),
-            status_seq: self.number()?,
-            floor_time: self.option(Self::signed)?.map(Micros),
-            ..Account::default()
-        };
-        let tag = self.byte()?;
-        account.awaiting = Reader(&[tag & !HELD]).tagged("an account", &AWAITED)?;
-        if tag & HELD != 0 {
-            account.held = json::read(self.bytes()?)?;
+        if self.0.first() != Some(&ACCOUNT) {
+            return self.earlier_account().map(Into::into);
         }
-        Ok(super::first::upgrade_account(account))
+        self.byte()?;
+        Ok(Account {
+            status: self.tagged("a status", &STATUSES)?,
+            stamp: Stamp { time: Micros(self.signed()?), number: self.number()? },
+            is_throttled: self.byte()? != 0,
+            deleted_at: Micros(self.signed()?),
+            epoch: self.number()? as u32,
+            rev: Rev(self.number()?),
+            doubted: Parts::from_bits_truncate(self.byte()?),
+            queued: self.tagged("a priority", &PRIORITIES)?,
+            replacement: match (self.byte()?, self.number()?, self.signed()?) {
+                (0, ..) => None,
+                (1, ticket, _) => Some(Replacement::Fetch(ticket)),
+                (2, rev, time) => Some(Replacement::Stream(Rev(rev), Micros(time))),
+                (3, rev, time) => Some(Replacement::Archive(Rev(rev), Micros(time))),
+                (4, rev, _) => Some(Replacement::File(Rev(rev))),
+                (tag, ..) => return Err(Malformed::tag("a replacement", tag)),
+            },
+            failure: self.tagged("a failure", &FAILURES)?,
+            attempts: self.byte()?,
+            visit: Visit {
+                time: Micros(self.signed()?),
+                gaps: self.number()?,
+                server: self.option(Self::text)?.map(Into::into),
+                is_uncarried: self.byte()? != 0,
+            },
+            wanted: Parts::from_bits_truncate(self.byte()?),
+            is_wanted_privately: self.byte()? != 0,
+            asked: Micros(self.signed()?),
+        })
+    }
+
+    /// Of format 2 or 3.
+    fn earlier_account(&mut self) -> Result<third::Account> {
+        /// Added to the tag of what an account awaits, if a holding follows.
+        const HELD: u8 = 0x80;
+        let status = json::Spelt::spell(self.tagged("a status", &STATUSES)?);
+        let (status_time, erased_before) = (Micros(self.signed()?), Micros(self.signed()?));
+        let (floor, status_seq) = (Rev(self.number()?), self.number()?);
+        let floor_time = self.option(Self::signed)?.map(Micros);
+        let tag = self.byte()?;
+        let awaiting =
+            Reader(&[tag & !HELD]).tagged("an account", &["", "replacements", "return"])?.into();
+        let held =
+            if tag & HELD == 0 { Default::default() } else { third::Holding::read(self.bytes()?)? };
+        Ok(third::Account {
+            status,
+            status_time,
+            status_seq,
+            erased_before,
+            floor,
+            floor_time,
+            awaiting,
+            held,
+        })
     }
 
     pub fn label(&mut self) -> Result<Label> {
@@ -267,8 +345,9 @@ impl Reader<'_> {
         })
     }
 
-    pub fn change(&mut self) -> Result<Change> {
-        Ok(match self.byte()? {
+    /// `None` for a resync, which no longer has a row. Its account's row says as much.
+    pub fn change(&mut self) -> Result<Option<Change>> {
+        Ok(Some(match self.byte()? {
             change::RECORD => {
                 let key = self.record_key()?;
                 let record = |input: &mut Self| input.record(&key.author);
@@ -278,16 +357,15 @@ impl Reader<'_> {
                 Change::Record { key, old, passed, new, time: Micros(time) }
             }
             change::ACCOUNT => Change::Account { did: self.did()?, account: self.account()? },
-            change::RESYNC => Change::Resync {
-                pending: self.byte()? != 0,
-                did: self.did()?,
-                resync: json::read(self.bytes()?)?,
-            },
+            change::RESYNC => {
+                let _ = (self.byte()?, self.did()?, self.bytes()?);
+                return Ok(None);
+            }
             change::NOTE => {
                 Change::Note { name: self.text()?.into(), note: json::read(self.bytes()?)? }
             }
             change::LABEL => Change::Label(Box::new(self.label()?)),
             tag => return Err(Malformed::tag("a change", tag)),
-        })
+        }))
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{
     bytes::{Malformed, Result},
     json::{self, Spelt},
+    third,
 };
 use crate::graph::{self, Did, ListUri, Micros, Rev};
 
@@ -45,7 +46,7 @@ impl From<Record> for graph::Record {
                 scope: Spelt::from_form(scope),
             },
         });
-        Self { rev, seen, body }
+        Self::new(rev, seen, body)
     }
 }
 
@@ -59,23 +60,19 @@ pub struct Account {
 
 impl From<Account> for graph::Account {
     fn from(Account { status, status_time, erased_before, floor }: Account) -> Self {
-        upgrade_account(Self {
-            status: Spelt::from_form(status),
+        let (status_seq, floor_time, awaiting, held) = Default::default();
+        third::Account {
+            status,
             status_time,
+            status_seq,
             erased_before,
             floor,
-            ..Self::default()
-        })
+            floor_time,
+            awaiting,
+            held,
+        }
+        .into()
     }
-}
-
-/// Format 1 marked an account whose repository a backfill could not fetch by this date on its status.
-/// Such rows were copied into format 2 as they were, so every reader of accounts calls this.
-pub fn upgrade_account(mut account: graph::Account) -> graph::Account {
-    if account.status_time == Micros(1) && account.awaiting == graph::Awaiting::Nothing {
-        account.awaiting = graph::Awaiting::Return;
-    }
-    account
 }
 
 #[derive(Deserialize)]
@@ -144,27 +141,28 @@ pub enum Change {
         time: Micros,
     },
     Account(Did, Account),
-    Resync(Did, json::Resync, bool),
+    /// With its revision, its time and its kind, and whether it was pending.
+    #[expect(dead_code, reason = "read only to be passed over")]
+    Resync(Did, (Rev, Micros, u8), bool),
     Note(String, Note),
     Label(Box<json::Label>),
 }
 
-impl From<Change> for graph::Change {
-    fn from(change: Change) -> Self {
-        match change {
-            Change::Record { key, old, passed, new, time } => Self::Record {
+impl Change {
+    /// `None` for a resync, which no longer has a row.
+    pub fn upgrade(self) -> Option<graph::Change> {
+        Some(match self {
+            Self::Record { key, old, passed, new, time } => graph::Change::Record {
                 key: Spelt::from_form(key),
                 old: old.map(Into::into),
                 passed: passed.into_iter().map(Into::into).collect(),
                 new: new.map(Into::into),
                 time,
             },
-            Change::Account(did, account) => Self::Account { did, account: account.into() },
-            Change::Resync(did, resync, pending) => {
-                Self::Resync { did, resync: Spelt::from_form(resync), pending }
-            }
-            Change::Note(name, note) => Self::Note { name, note: note.into() },
-            Change::Label(label) => Self::Label(Spelt::from_form(label)),
-        }
+            Self::Account(did, account) => graph::Change::Account { did, account: account.into() },
+            Self::Resync(..) => return None,
+            Self::Note(name, note) => graph::Change::Note { name, note: note.into() },
+            Self::Label(label) => graph::Change::Label(Spelt::from_form(label)),
+        })
     }
 }

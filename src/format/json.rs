@@ -1,5 +1,5 @@
 //! Values as JSON: the lines of an export, the bodies of the admin routes, and the CQL store's
-//! notes, resyncs and labels. A field that is added later needs a default.
+//! notes and labels. A field that is added later needs a default.
 //!
 //! Format 1 held many of these same types as postcard, which goes by order and not by name. Before
 //! changing one that [`super::first`] uses, give that file a copy.
@@ -50,24 +50,24 @@ macro_rules! stored {
         }
     };
     ($(#[$meta:meta])* enum $name:ident {
-        $($(#[$variant_meta:meta])* $variant:ident $(($value:ident: $inner:ty))? $({ $($(#[$field_meta:meta])* $field:ident: $kind:ty),* })?,)*
+        $($(#[$variant_meta:meta])* $variant:ident $(($($value:ident: $inner:ty),*))? $({ $($(#[$field_meta:meta])* $field:ident: $kind:ty),* })?,)*
     }) => {
         #[derive(Serialize, Deserialize)]
         $(#[$meta])*
-        pub enum $name { $($(#[$variant_meta])* $variant $(($inner))? $({ $($(#[$field_meta])* $field: $kind),* })?,)* }
+        pub enum $name { $($(#[$variant_meta])* $variant $(($($inner),*))? $({ $($(#[$field_meta])* $field: $kind),* })?,)* }
 
         impl Spelt for graph::$name {
             type Form = $name;
             fn spell(self) -> $name {
                 match self {
-                    $(Self::$variant $(($value))? $({ $($field),* })? =>
-                        $name::$variant $(($value.spell()))? $({ $($field: $field.spell()),* })?,)*
+                    $(Self::$variant $(($($value),*))? $({ $($field),* })? =>
+                        $name::$variant $(($($value.spell()),*))? $({ $($field: $field.spell()),* })?,)*
                 }
             }
             fn from_form(form: $name) -> Self {
                 match form {
-                    $($name::$variant $(($value))? $({ $($field),* })? =>
-                        Self::$variant $((Spelt::from_form($value)))?
+                    $($name::$variant $(($($value),*))? $({ $($field),* })? =>
+                        Self::$variant $(($(Spelt::from_form($value)),*))?
                             $({ $($field: Spelt::from_form($field)),* })?,)*
                 }
             }
@@ -80,14 +80,23 @@ stored! {
     enum Event {
         Record { key: RecordKey, record: Record },
         Copied { key: RecordKey, record: Record },
+        Fetched { ticket: u64, key: RecordKey, record: Record },
         Spare { key: RecordKey, of: RecordKey },
-        Account { did: Did, account: Account },
-        Resync { did: Did, resync: Resync },
-        Resynced { did: Did, resync: Resync },
-        Unserved { did: Did, asked: Micros },
-        Hold { did: Did, step: Step },
+        Status { did: Did, status: Status, stamp: Stamp },
+        Throttled { did: Did },
+        Identity { did: Did },
+        Doubt { did: Did },
+        InDoubt { did: Did },
+        MaybeWhole { did: Did, rev: Rev },
+        Begin { did: Did, replacement: Replacement },
+        End { did: Did, replacement: Replacement },
+        FetchEnded { did: Did, ticket: u64, outcome: Outcome, visit: Visit },
+        Want { did: Did, parts: u8, asked: Micros, is_private: bool },
+        Queue { did: Did, epoch: u32 },
+        Hurry { did: Did },
+        Forget { did: Did, asked: Micros },
         Sweep { key: RecordKey },
-        Swept { did: Did, cutoffs: Vec<Cutoff>, left_many: bool },
+        Swept { did: Did, voids: Vec<Void>, slow_until: Micros },
         Mute { actor: Did, subject: Subject, scope: Option<MuteScope> },
         ClearMutes { actor: Did },
         Note { name: String, note: Note },
@@ -104,7 +113,23 @@ stored! {
 stored! { struct About { name: String, description: String, purpose: String, } }
 stored! { struct RecordKey { author: Did, collection: Collection, rkey: Arc<str>, } }
 
-stored! { struct Record { rev: Rev, seen: Micros, body: Option<Body>, } }
+/// Without its epoch, which means nothing in another store.
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    rev: Rev,
+    seen: Micros,
+    body: Option<Body>,
+}
+
+impl Spelt for graph::Record {
+    type Form = Record;
+    fn spell(self) -> Record {
+        Record { rev: self.rev, seen: self.seen, body: self.body.spell() }
+    }
+    fn from_form(form: Record) -> Self {
+        Self::new(form.rev, form.seen, Spelt::from_form(form.body))
+    }
+}
 
 stored! {
     #[serde(rename_all = "lowercase")]
@@ -133,63 +158,38 @@ stored! {
     enum Status { Deactivated, Suspended, Takendown, Deleted, Active, }
 }
 
+stored! { struct Stamp { time: Micros, #[serde(default, skip_serializing_if = "is_default")] number: u64, } }
+stored! { struct Visit { time: Micros, gaps: u64, server: Option<Arc<str>>, is_uncarried: bool, } }
 stored! {
-    struct Account {
-        status: Status,
-        status_time: Micros,
-        #[serde(default, skip_serializing_if = "is_default")]
-        status_seq: u64,
-        erased_before: Micros,
-        floor: Rev,
-        #[serde(default, skip_serializing_if = "is_default")]
-        floor_time: Option<Micros>,
-        #[serde(default, skip_serializing_if = "is_default")]
-        awaiting: Awaiting,
-        #[serde(default, skip_serializing_if = "is_default")]
-        held: Holding,
-    }
+    #[serde(rename_all = "camelCase")]
+    enum Replacement { Fetch(ticket: u64), Stream(rev: Rev, time: Micros), Archive(rev: Rev, time: Micros), File(rev: Rev), }
 }
-
 stored! {
-    #[derive(Default, PartialEq)]
-    struct Holding { wanted: u8, answered: u8, served: u8, gaps: u64, asked: Micros, fetch: Fetch, }
+    #[serde(rename_all = "camelCase")]
+    enum Failure { Unreachable, NotRegistered, TooLarge, Inactive, NoRepository, NobodyToAsk, }
 }
-
 stored! {
-    #[derive(Default, PartialEq)]
-    #[serde(rename_all = "lowercase")]
-    enum Fetch { #[default] None, Later, Awaited, Unreachable, }
-}
-
-stored! {
-    enum Step {
-        Want { parts: u8, asked: Micros, fetch: Fetch, gaps: u64 },
-        Answered { parts: u8, gaps: u64, is_served: bool },
-        Unreachable,
-        Forget { idle_since: Micros },
-    }
-}
-
-stored! {
-    #[derive(Default, PartialEq)]
-    #[serde(rename_all = "lowercase")]
-    enum Awaiting { #[default] Nothing, Replacements, Return, }
-}
-
-stored! { struct Resync { rev: Rev, time: Micros, repair: Repair, } }
-
-stored! {
-    #[derive(Clone, Copy)]
-    #[serde(rename_all = "lowercase")]
-    enum Repair { Stream, Archive, File, Refetch, Crawl, Fetching, Doubt, }
+    #[serde(rename_all = "camelCase")]
+    enum Outcome { Served(parts: u8, rev: Rev), Failed(failure: Failure, status: Option<Status>), Tombstone, }
 }
 
 stored! {
     #[serde(rename_all = "camelCase")]
-    enum Note { Source(progress: Progress), Backfill(backfill: Backfill), Mutes, Skipped(until: Micros), Survey(survey: Survey), Load(load: Load), Sweeps(sweeps: Vec<Sweep>), }
+    enum Note {
+        Source(progress: Progress),
+        Backfill(backfill: Backfill),
+        Mutes,
+        Skipped(until: Micros),
+        Survey(survey: Survey),
+        Load(load: Load),
+        #[serde(rename = "voids")]
+        Sweeps(sweeps: Vec<Sweep>),
+        #[serde(rename = "sweeps")]
+        EarlierSweeps(sweeps: serde_json::Value),
+    }
 }
-stored! { struct Sweep { did: Did, cutoffs: Vec<Cutoff>, slow_until: Micros, } }
-stored! { struct Cutoff { below: Rev, before: Micros, horizon: Option<Micros>, is_announced: bool, } }
+stored! { struct Sweep { did: Did, voids: Vec<Void>, slow_until: Micros, } }
+stored! { struct Void { before: u32, up_to: Option<Rev>, } }
 stored! { struct Load { source: String, shards: Vec<Shard>, notes: Notes, } }
 stored! { struct Shard { stage: Stage, loader: u64, heard: Micros, #[serde(default, skip_serializing_if = "is_default")] input: Option<u64>, progress: String, } }
 stored! {
@@ -292,7 +292,9 @@ macro_rules! as_they_are {
 as_they_are!(
     bool,
     u8,
+    u32,
     u64,
+    serde_json::Value,
     i64,
     String,
     Arc<str>,

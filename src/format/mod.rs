@@ -6,3 +6,4 @@ pub mod bytes;
 pub mod first;
 pub mod ids;
 pub mod json;
+pub mod third;

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     chaos::crash_point,
     filter::{OneHashFilter, members::MemberFilter, ribbon::RibbonBuilder, spill::Spill},
-    graph::{Change, Status},
+    graph::{Change, Standing, Status},
     store::{Mark, Row},
 };
 
@@ -68,7 +68,10 @@ impl Found {
                     hasher.add_keys(link.edge.borrowed(), &mut keys);
                     self.lists.link(hasher, &link, true);
                 }
-                Row::Account(did, account) if account.status != Status::Active => {
+                Row::Account(did, account)
+                    if account.status != Status::Active
+                        || Standing::of(&account) != Standing::default() =>
+                {
                     self.lists.account(hasher, &did, &account);
                 }
                 Row::Label(label) if !label.neg => {
@@ -86,9 +89,9 @@ impl Found {
     pub fn add_changes(&mut self, changes: &[Change]) -> Result<()> {
         self.add_rows(changes.iter().filter_map(|change| match change {
             Change::Record { key, new, .. } => new.as_ref()?.link(key).map(Row::Link),
-            Change::Account { did, account } => Some(Row::Account(did.clone(), *account)),
+            Change::Account { did, account } => Some(Row::Account(did.clone(), account.clone())),
             Change::Label(label) => Some(Row::Label(label.clone())),
-            Change::Resync { .. } | Change::Note { .. } => None,
+            Change::Note { .. } => None,
         }))
     }
 

@@ -211,7 +211,6 @@ impl Keeper {
             self.mirror.revoke();
         }
         self.take_in_notes(entry, Note::is_internal);
-        self.mirror.known.take_in(entry);
         self.gate.memory.forget(self.generations.hasher, entry);
         match entry.ends_a_load() {
             true => self.start_over(entry.mark, None),
@@ -274,7 +273,6 @@ impl Keeper {
                 "the gate is in doubt, so lookups read the store until it is rebuilt: {reason}"
             );
         }
-        self.mirror.known.forget();
         self.generations = Generations::new(self.generations.hasher, mark, None);
         self.expose();
         self.gate.memory.clear();

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use super::{
     keys::{Hasher, NameHash},
     multimap::{Item, Multimap},
+    standings::{StandingEdits, Standings},
 };
 use crate::graph::{Account, Did, EdgeKind, Link, Status};
 
@@ -19,6 +20,7 @@ pub struct Lists {
     /// Inactive accounts, but only those that owned a list at the time: there are millions of
     /// others. One that is missing here merely sends a check to the store.
     inactive: Multimap,
+    pub standings: Standings,
 }
 
 /// Changes to [`Lists`], in log order.
@@ -27,10 +29,14 @@ pub struct ListEdits {
     subscriptions: Vec<(Item, bool)>,
     owned: Vec<(Item, bool)>,
     inactive: Vec<(Item, bool)>,
+    standings: StandingEdits,
 }
 
 impl ListEdits {
     pub fn link(&mut self, hasher: Hasher, link: &Link, is_present: bool) {
+        if is_present {
+            self.standings.link(hasher, link);
+        }
         let (edits, is_mute) = match link.edge.kind {
             EdgeKind::ListBlock => (&mut self.subscriptions, false),
             EdgeKind::ListMute => (&mut self.subscriptions, true),
@@ -45,12 +51,14 @@ impl ListEdits {
     pub fn account(&mut self, hasher: Hasher, did: &Did, account: &Account) {
         let item = Item { key: hasher.node(&**did), value: 0, tag: 0 };
         self.inactive.push((item, account.status != Status::Active));
+        self.standings.account(hasher, did, account);
     }
 
     pub fn append(&mut self, later: &Self) {
         self.subscriptions.extend(&later.subscriptions);
         self.owned.extend(&later.owned);
         self.inactive.extend(&later.inactive);
+        self.standings.append(&later.standings);
     }
 }
 
@@ -59,15 +67,18 @@ fn inverted(item: Item) -> Item {
 }
 
 impl Lists {
-    /// From the rows of a scan, which are all present.
+    /// From the rows of a scan.
     pub fn new(scanned: ListEdits) -> Self {
-        let items = |edits: Vec<(Item, bool)>| edits.into_iter().map(|(item, _)| item);
+        let items = |edits: Vec<(Item, bool)>| {
+            edits.into_iter().filter(|(_, is_present)| *is_present).map(|(item, _)| item)
+        };
         let owners = Multimap::new(items(scanned.owned.clone()).map(inverted).collect());
         let owned = Multimap::new(items(scanned.owned).collect());
         let inactive = items(scanned.inactive).filter(|item| !owned.get(item.key).is_empty());
         Self {
             subscriptions: Multimap::new(items(scanned.subscriptions).collect()),
             inactive: Multimap::new(inactive.collect()),
+            standings: Standings::new(scanned.standings),
             owners,
             owned,
         }
@@ -83,6 +94,7 @@ impl Lists {
             !self.owned.get(item.key).is_empty() || !self.inactive.get(item.key).is_empty()
         });
         self.inactive.edit(edits.inactive);
+        self.standings.edit(edits.standings);
     }
 
     /// The lists that an account subscribes to, each with whether it mutes rather than blocks,
@@ -115,6 +127,16 @@ impl Lists {
         going
     }
 
+    /// Calls `visit` with the index and the subscriptions of each account that may have any.
+    #[inline]
+    pub fn for_each_subscriber(
+        &self,
+        accounts: impl ExactSizeIterator<Item = NameHash>,
+        visit: impl FnMut(usize, &[Item]),
+    ) {
+        self.subscriptions.get_each(accounts, visit);
+    }
+
     #[inline]
     pub fn prefetch(&self, subscribers: impl Iterator<Item = NameHash>) {
         subscribers.for_each(|account| self.subscriptions.prefetch(account));
@@ -129,7 +151,7 @@ impl Lists {
     }
 
     pub fn bytes(&self) -> usize {
-        self.parts().iter().map(|part| part.bytes()).sum()
+        self.parts().iter().map(|part| part.bytes()).sum::<usize>() + self.standings.bytes()
     }
 
     fn parts(&self) -> [&Multimap; 4] {
@@ -137,11 +159,13 @@ impl Lists {
     }
 
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
-        self.parts().iter().try_for_each(|part| part.write_to(out))
+        self.parts().iter().try_for_each(|part| part.write_to(out))?;
+        self.standings.write_to(out)
     }
 
     pub fn read_from(input: &mut impl Read) -> io::Result<Self> {
         let mut read = || Multimap::read_from(input);
-        Ok(Self { subscriptions: read()?, owners: read()?, owned: read()?, inactive: read()? })
+        let (subscriptions, owners, owned, inactive) = (read()?, read()?, read()?, read()?);
+        Ok(Self { subscriptions, owners, owned, inactive, standings: Standings::read_from(input)? })
     }
 }

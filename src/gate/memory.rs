@@ -124,7 +124,7 @@ pub fn touched(hasher: Hasher, entry: &Entry) -> Option<Vec<u64>> {
             Change::Account { did, .. } => keys.push(hasher.standing(did)),
             Change::Label(label) => keys.push(hasher.standing(&label.uri)),
             Change::Note { note: Note::Load(_) | Note::Sweeps(_), .. } => return None,
-            Change::Note { .. } | Change::Resync { .. } => {}
+            Change::Note { .. } => {}
         }
     }
     Some(keys)

@@ -25,6 +25,7 @@ pub struct Item {
 #[derive(Clone)]
 pub struct Multimap {
     shards: Arc<[Shard]>,
+    count: usize,
 }
 
 #[derive(Clone, Default)]
@@ -79,7 +80,11 @@ impl Multimap {
         for run in items.chunk_by(|a, b| shard_of(a.key) == shard_of(b.key)) {
             shards[shard_of(run[0].key)] = Shard::new(run);
         }
-        Self { shards: shards.into() }
+        Self::of(shards.into())
+    }
+
+    fn of(shards: Arc<[Shard]>) -> Self {
+        Self { count: shards.iter().map(|shard| shard.items.len()).sum(), shards }
     }
 
     /// The items with this key, sorted.
@@ -155,12 +160,18 @@ impl Multimap {
                     _ => {}
                 }
             }
+            self.count = self.count + items.len() - shard.items.len();
             *shard = Shard::new(&items);
         }
     }
 
+    #[inline]
     pub fn count(&self) -> usize {
-        self.shards.iter().map(|shard| shard.items.len()).sum()
+        self.count
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.shards.iter().flat_map(|shard| shard.items.iter())
     }
 
     pub fn bytes(&self) -> usize {
@@ -197,7 +208,7 @@ impl Multimap {
             };
             Ok(Shard::new(&bytes.chunks_exact(ITEM_BYTES).map(to_item).collect::<Vec<_>>()))
         };
-        Ok(Self { shards: (0..1 << SHARD_BITS).map(read_shard).collect::<io::Result<_>>()? })
+        Ok(Self::of((0..1 << SHARD_BITS).map(read_shard).collect::<io::Result<_>>()?))
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{
     store::{Identity, Mark},
 };
 
-const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 2 };
+const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 3 };
 
 #[derive(Serialize, Deserialize)]
 struct Header {

@@ -1,25 +1,31 @@
 //! What is known of an account apart from its records.
+//!
+//! Our copy of an account is good, or it is in doubt. A copy in doubt is fetched and replaced whole,
+//! and until then it gives no "no".
+//!
+//! ```text
+//!           any doubt               a fetch begins: epoch + 1
+//!     good -----------> in doubt -----------------------------> being fetched
+//!       ^                   ^----- it fails, or a new doubt comes ----+ |
+//!       +------------ the whole reply is in: older epochs are void -----+
+//! ```
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::{Awaiting, Holding, Micros, Record, Rev, Turn};
+use super::{Collection, Did, Event, Micros, Rev};
 
-/// How far clocks are taken to disagree at the worst.
-pub const DAY: Duration = Duration::from_secs(86_400);
+/// Counts the times that an account's copy has been replaced. Each record has the epoch in which it
+/// was stored.
+pub type Epoch = u32;
 
-/// Of two statuses with one time the later variant wins, so that a tie keeps lists in force.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
+/// A value that changes with every gap in the stream. An account that was fetched under another
+/// value may have missed something.
+pub type Gaps = u64;
+
+/// Tells one fetch of an account from any other. It is random.
+pub type Ticket = u64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
     Deactivated,
@@ -36,172 +42,184 @@ impl Status {
     }
 }
 
-/// The default is an account we know nothing of, which is active.
-///
-/// Its cutoffs each need two witnesses, a revision and a time, or else move back when the stream
-/// says otherwise. So no single wrong clock or revision outranks the truth for good.
+/// Places a status among the others of its account, as a revision places a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stamp {
+    pub time: Micros,
+    /// Tap sends no times, but numbers its events. Zero from any other source.
+    pub number: u64,
+}
+
+impl Stamp {
+    pub fn at(time: Micros) -> Self {
+        Self { time, number: 0 }
+    }
+
+    pub fn compare(self, other: Self) -> std::cmp::Ordering {
+        if self.number > 0 && other.number > 0 {
+            return self.number.cmp(&other.number);
+        }
+        self.time.cmp(&other.time)
+    }
+}
+
+bitflags::bitflags! {
+    /// The parts of a repository that are fetched apart.
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub struct Parts: u8 {
+        /// Blocks and subscriptions: what a pair needs of both its accounts.
+        const BLOCKS = 1;
+        /// Lists and their items: what a subscription needs of the list's owner.
+        const LISTS = 1 << 1;
+    }
+}
+
+impl Parts {
+    pub fn of(collection: Collection) -> Self {
+        match collection {
+            Collection::Block | Collection::ListBlock => Self::BLOCKS,
+            Collection::List | Collection::ListItem => Self::LISTS,
+            Collection::Mute | Collection::DirectMute => Self::empty(),
+        }
+    }
+
+    pub fn collections(self) -> impl Iterator<Item = Collection> {
+        Collection::PUBLIC
+            .into_iter()
+            .filter(move |&collection| self.intersects(Self::of(collection)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Background,
+    /// A request is waiting for it.
+    Awaited,
+}
+
+/// Where the records come from that are replacing an account's. Those of a `Stream`, an `Archive` or
+/// a `File` are the repository as of a revision.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Replacement {
+    Fetch(Ticket),
+    /// On Jetstream v2 they follow a `#sync` of this time, and nothing marks their end.
+    Stream(Rev, Micros),
+    /// As the archive had it at this time.
+    Archive(Rev, Micros),
+    File(Rev),
+}
+
+/// Why an account has not been fetched.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    /// An error, a reply that cannot be read, or calls that disagree.
+    Unreachable,
+    NotRegistered,
+    TooLarge,
+    /// Its server calls it inactive, so its lists are void and its blocks cannot be read.
+    Inactive,
+    /// Its server has no such repository, so it has no blocks but those that we hold.
+    NoRepository,
+    /// The doubt arose where nothing could be asked. Only an instance that can ask heeds it.
+    NobodyToAsk,
+}
+
+/// How a fetch ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    /// All the records of these parts have come.
+    Served(Parts, Rev),
+    /// With the account's status, if the server is one that may speak for it.
+    Failed(Failure, Option<Status>),
+    /// The directory says that the DID is gone for good.
+    Tombstone,
+}
+
+/// The circumstances of an account's last fetch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Visit {
+    /// When it began.
+    pub time: Micros,
+    pub gaps: Gaps,
+    pub server: Option<Arc<str>>,
+    /// No stream tells of the account's changes, so the copy soon expires.
+    pub is_uncarried: bool,
+}
+
+/// The default is an account with no row. It is active. A whole instance takes its copy to be good,
+/// and one on demand has not fetched it.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub status: Status,
-    /// When `status` was set, by the earlier of its host's clock and the stream's.
-    pub status_time: Micros,
-    /// Tap's number for that event, since it sends no times. Zero from any other source.
-    pub status_seq: u64,
-    /// Public records seen before this time, by the stream's clock, went with a deletion.
-    pub erased_before: Micros,
-    /// Public records below this revision are the repository's past, if they were also seen before
-    /// `floor_time`.
-    pub floor: Rev,
-    /// When the whole repository was announced or asked for. `None` for one from a file.
-    pub floor_time: Option<Micros>,
-    pub awaiting: Awaiting,
-    pub held: Holding,
+    /// Of the last status that a source told of.
+    pub stamp: Stamp,
+    /// The relay has said that it is dropping the account's commits.
+    pub is_throttled: bool,
+    /// History hides what the account did before this time.
+    pub deleted_at: Micros,
+
+    pub epoch: Epoch,
+    /// The copy includes every commit up to this revision.
+    pub rev: Rev,
+    pub doubted: Parts,
+    /// Set while it is to be fetched. A good copy is queued too, to be read again.
+    pub queued: Option<Priority>,
+    pub replacement: Option<Replacement>,
+    pub failure: Option<Failure>,
+    /// Fetches in a row that have failed.
+    pub attempts: u8,
+    pub visit: Visit,
+
+    /// On demand, the parts that were asked about. The stream's events are kept only for those.
+    pub wanted: Parts,
+    /// Its lists are wanted only because somebody mutes one, which must not show.
+    pub is_wanted_privately: bool,
+    /// When it was last asked about, to within a day.
+    pub asked: Micros,
 }
 
 impl Account {
-    /// What a status event alone says of an account. `claimed` is its host's time for it.
-    pub fn with_status(status: Status, claimed: Option<Micros>, seen: Micros) -> Self {
-        let erased_before = if status == Status::Deleted { seen } else { Micros::default() };
-        let status_time = claimed.map_or(seen, |claimed| claimed.min(seen));
-        Self { status, status_time, erased_before, ..Self::default() }
-    }
-
-    pub fn turn(&mut self, turn: Turn) {
-        self.awaiting = self.awaiting.after(turn);
-    }
-
-    /// Whether a resync found too many records to read, so that their revisions are not known.
-    pub fn has_unread_past(&self) -> bool {
-        self.floor == Rev::MAX
-    }
-
-    /// Only an active account commits. Whether this record shows that it did after its last status.
-    pub fn is_outlived_by(&self, record: &Record) -> bool {
-        self.status_seq == 0 && record.rev.time().min(record.seen) > self.status_time
-    }
-
-    /// What a whole repository in a file says of an account.
-    pub fn with_floor(floor: Rev) -> Self {
-        Self { floor, ..Self::default() }
-    }
-
-    /// Takes in news of a status or a deletion, and returns whether it was the latest.
-    ///
-    /// News goes by its time, so order and repetition don't matter. But on a live stream the order
-    /// is evidence too, and it is believed whenever it brings lists back into force.
-    pub fn hear(&mut self, news: &Self, is_live: bool) -> bool {
-        let is_resent = (1..self.status_seq).contains(&news.status_seq)
-            && news.status_time < self.status_time.plus(DAY);
-        let is_return = news.status == Status::Active && self.status != Status::Active;
-        if is_resent && !is_return {
-            return false;
-        }
-        let has_wrong_time = self.status_time > Micros::now().plus(DAY);
-        let is_latest = (news.status_time, news.status) > (self.status_time, self.status)
-            || is_live
-                && (is_return || has_wrong_time || (1..news.status_seq).contains(&self.status_seq));
-        self.erased_before = self.erased_before.max(match news.status {
-            // One that is sent again, much later, spares what has been made since.
-            Status::Deleted if !is_latest && news.status_time != self.status_time => {
-                news.erased_before.min(news.status_time)
-            }
-            _ => news.erased_before,
-        });
-        if is_latest {
-            // What it makes from here on must not count as erased, by whichever clock it is dated.
-            if is_return && (!is_live || news.status_time < self.status_time) {
-                self.erased_before = self.erased_before.min(news.status_time);
-            }
-            (self.status, self.status_time, self.status_seq) =
-                (news.status, news.status_time, news.status_seq);
-        }
-        is_latest
-    }
-
-    pub fn is_past(&self, record: &Record) -> bool {
-        // Most accounts have no floor, and need no look at the clock.
-        let until = || {
-            self.floor_time.unwrap_or_else(|| match self.floor.is_ahead_of(Micros::now()) {
-                true => Micros(i64::MIN),
-                false => self.floor.time().plus(DAY),
-            })
-        };
-        record.rev < self.floor && record.seen < until()
-    }
-
-    /// Whether a deletion takes a record that we hold. A date that cannot be right does not save it,
-    /// nor does the deletion's own, which its sweep gives to a record that is replayed meanwhile.
-    pub fn erases(&self, record: &Record) -> bool {
-        record.seen.max(Micros::default()) < self.erased_before
-            || self.status == Status::Deleted
-                && (record.seen == self.erased_before || record.seen > Micros::now().plus(DAY))
-    }
-
-    /// Whether a record that comes now is from before a deletion, by its host's clock too.
-    pub fn predates_deletion(&self, record: &Record) -> bool {
-        record.seen.max(Micros::default()) < self.erased_before
-            && (record.rev.time() < self.erased_before || record.is_ahead())
-    }
-
-    /// Whether `new` is a later version of one of this account's records than `held`.
-    pub fn supersedes(&self, new: &Record, held: &Record) -> bool {
-        match (self.is_past(new), self.is_past(held)) {
-            (true, false) => false,
-            // Revisions may have fallen between the two.
-            (true, true) => new.seen >= held.seen && new.supersedes(held),
-            // A replayed revision from the future is above any floor.
-            (false, true) => new.seen >= held.seen || new.supersedes(held),
-            // Revisions fell while a fetch was under way, so it has brought the past.
-            (false, false)
-                if self.awaiting == Awaiting::Replacements
-                    && held.rev < self.floor.min(new.rev)
-                    && new.seen < held.seen =>
-            {
-                false
-            }
-            (false, false) => new.supersedes(held),
+    /// Also disowns any replacement that is under way, since that may be from before the cause.
+    pub fn doubt(&mut self) {
+        self.doubted = Parts::all();
+        self.queued = self.queued.max(Some(Priority::Background));
+        self.replacement = None;
+        self.rev = Rev::default();
+        // It is asked for again at once, unless that would only fill the disk.
+        if self.failure != Some(Failure::TooLarge) {
+            self.failure = None;
+            self.attempts = 0;
         }
     }
-}
 
-/// A repository was replaced as of `rev`. Its past stays in force until the replacements are in, so
-/// a surviving block never reads as absent.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Resync {
-    pub rev: Rev,
-    pub time: Micros,
-    pub repair: Repair,
-}
-
-impl Resync {
-    /// To store before a repository is asked for. Its revision only keeps it apart from others.
-    pub fn fetching(asked: Micros) -> Self {
-        Self { rev: Rev(1), time: asked, repair: Repair::Fetching }
+    /// A doubt where nothing can be asked. It is kept for an instance that can.
+    pub fn doubt_unasked(&mut self) {
+        let was_good = self.doubted.is_empty() || self.failure == Some(Failure::NobodyToAsk);
+        self.doubt();
+        if was_good {
+            self.failure = Some(Failure::NobodyToAsk);
+        }
     }
-}
 
-/// Where a resync's replacement records come from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Repair {
-    /// They follow on Jetstream v2, with no end marker.
-    Stream,
-    /// They follow in the archive that a backfill is reading.
-    Archive,
-    /// Likewise, but nothing was announced: the archive holds the repository as it crawled it.
-    Crawl,
-    /// An archive's row or Tap's may be of a whole repository, or not. If we hold anything older, this
-    /// becomes a refetch, and is never pending itself.
-    Doubt,
-    /// They follow in a file that is being imported.
-    File,
-    /// We have to fetch the repository.
-    Refetch,
-    /// It has just been asked for, so everything that we hold is older than the answer.
-    Fetching,
-}
+    /// The events that tell another store what a copy of the records would not.
+    pub fn as_events(&self, did: &Did) -> Vec<Event> {
+        let mut events = Vec::new();
+        if self.status != Status::Active || self.stamp != Stamp::default() {
+            events.push(Event::Status { did: did.clone(), status: self.status, stamp: self.stamp });
+        }
+        if matches!(self.failure, Some(Failure::NobodyToAsk | Failure::NoRepository)) {
+            events.push(Event::Doubt { did: did.clone() });
+        } else if !self.doubted.is_empty() || self.visit.is_uncarried {
+            events.push(Event::InDoubt { did: did.clone() });
+        }
+        events
+    }
 
-impl Repair {
-    pub fn is_fetch(self) -> bool {
-        matches!(self, Self::Refetch | Self::Fetching)
+    pub fn is_being_fetched(&self) -> bool {
+        matches!(self.replacement, Some(Replacement::Fetch(_)))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some_and(|failure| failure != Failure::NobodyToAsk)
     }
 }

@@ -1,6 +1,6 @@
 //! The net effect of events on stored rows: what the change log records.
 
-use super::{Account, Did, Label, Link, Micros, Note, Record, RecordKey, Resync};
+use super::{Account, Did, Label, Link, Micros, Note, Record, RecordKey};
 
 /// The new state of one row.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,11 +16,6 @@ pub enum Change {
     Account {
         did: Did,
         account: Account,
-    },
-    Resync {
-        did: Did,
-        resync: Resync,
-        pending: bool,
     },
     Note {
         name: String,

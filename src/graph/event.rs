@@ -1,8 +1,8 @@
 //! What every source decodes to.
 
 use super::{
-    About, Account, Body, Collection, Cutoff, Did, Label, Micros, MuteScope, Note, Record,
-    RecordKey, Resync, Rkey, Step, Subject,
+    About, Body, Collection, Did, Epoch, Label, Micros, MuteScope, Note, Outcome, Parts, Record,
+    RecordKey, Replacement, Rev, Rkey, Stamp, Status, Subject, Ticket, Visit, Void,
 };
 
 const MAX_NOTE_BYTES: usize = 8192;
@@ -14,9 +14,14 @@ pub enum Event {
         key: RecordKey,
         record: Record,
     },
-    /// A record of a whole repository in a file, which may be from before a deletion or from after
-    /// the account was restored.
+    /// A record of a CAR or an export. Unlike a commit, it does not show that its account is active.
     Copied {
+        key: RecordKey,
+        record: Record,
+    },
+    /// A record that a fetch has brought.
+    Fetched {
+        ticket: Ticket,
         key: RecordKey,
         record: Record,
     },
@@ -25,41 +30,78 @@ pub enum Event {
         key: RecordKey,
         of: RecordKey,
     },
-    /// A status, a deletion or a raised floor, to merge into what is known.
-    Account {
+    Status {
         did: Did,
-        account: Account,
+        status: Status,
+        stamp: Stamp,
     },
-    /// A repository was replaced; its older records await their replacements.
-    Resync {
+    /// The relay has stopped passing on an account's commits, or has given it a status that we lack.
+    Throttled {
         did: Did,
-        resync: Resync,
     },
-    /// The replacements are in: the older records go.
-    Resynced {
+    /// An account's DID document may have changed.
+    Identity {
         did: Did,
-        resync: Resync,
     },
-    /// The host would not serve the repository that a resync asked it for at this time.
-    Unserved {
+    /// Our copy of an account may be wrong.
+    Doubt {
+        did: Did,
+    },
+    /// The store that an export or a dump came from gave no "no" for this account.
+    InDoubt {
+        did: Did,
+    },
+    /// The records at this revision that follow may be a whole repository, or one commit.
+    MaybeWhole {
+        did: Did,
+        rev: Rev,
+    },
+    /// All of an account's records follow. The older ones stay in force meanwhile.
+    Begin {
+        did: Did,
+        replacement: Replacement,
+    },
+    /// The replacements from a stream, an archive or a file are in.
+    End {
+        did: Did,
+        replacement: Replacement,
+    },
+    FetchEnded {
+        did: Did,
+        ticket: Ticket,
+        outcome: Outcome,
+        visit: Visit,
+    },
+    /// Parts of an account have been asked about on demand.
+    Want {
+        did: Did,
+        parts: Parts,
+        asked: Micros,
+        is_private: bool,
+    },
+    /// Has a good copy read again, unless its epoch shows that a fetch has begun since this was decided.
+    Queue {
+        did: Did,
+        epoch: Epoch,
+    },
+    /// A request is waiting for an account, so it goes first if it is queued.
+    Hurry {
+        did: Did,
+    },
+    /// Drops an account that was fetched on demand, unless it has been asked about after this time.
+    Forget {
         did: Did,
         asked: Micros,
-    },
-    /// An account that is fetched on demand moves on.
-    Hold {
-        did: Did,
-        step: Step,
     },
     /// Removes a record's rows, if a sweep has made it void.
     Sweep {
         key: RecordKey,
     },
-    /// No row is left that these cutoffs cover.
+    /// No row is left that these cover.
     Swept {
         did: Did,
-        cutoffs: Vec<Cutoff>,
-        /// Whether there are enough tombstones to slow a read of the account.
-        left_many: bool,
+        voids: Vec<Void>,
+        slow_until: Micros,
     },
     /// Sets a direct mute, or with no scope removes it. These are ordered by arrival.
     Mute {
@@ -90,29 +132,50 @@ impl Event {
         match self {
             Self::Record { key, .. }
             | Self::Copied { key, .. }
+            | Self::Fetched { key, .. }
             | Self::Spare { key, .. }
             | Self::Sweep { key } => Some(&key.author),
-            Self::Account { did, .. }
+            Self::Status { did, .. }
+            | Self::Throttled { did }
+            | Self::Identity { did }
+            | Self::Doubt { did }
+            | Self::InDoubt { did }
+            | Self::MaybeWhole { did, .. }
+            | Self::Begin { did, .. }
+            | Self::End { did, .. }
+            | Self::FetchEnded { did, .. }
+            | Self::Want { did, .. }
+            | Self::Queue { did, .. }
+            | Self::Hurry { did }
+            | Self::Forget { did, .. }
             | Self::Swept { did, .. }
-            | Self::Hold { did, .. }
-            | Self::Resync { did, .. }
-            | Self::Resynced { did, .. }
-            | Self::Unserved { did, .. }
             | Self::Mute { actor: did, .. }
             | Self::ClearMutes { actor: did } => Some(did),
             Self::Note { .. } | Self::InitialNote { .. } | Self::Label(_) => None,
         }
     }
 
+    /// A stream's `#sync` that was met elsewhere, where the stream's time says nothing of its end.
+    pub fn replacing_by(self, source: fn(Rev, Micros) -> Replacement) -> Self {
+        match self {
+            Self::Begin { did, replacement: Replacement::Stream(rev, time) } => {
+                Self::Begin { did, replacement: source(rev, time) }
+            }
+            other => other,
+        }
+    }
+
     /// Whether it makes a mute record. Anyone can publish one, so it counts only from a private stream.
     pub fn is_published_mute(&self) -> bool {
-        matches!(self, Self::Record { record: Record { body: Some(Body::Mute { .. }), .. }, .. })
+        matches!(self, Self::Record { record, .. } | Self::Copied { record, .. } if matches!(record.body, Some(Body::Mute { .. })))
     }
 
     /// Checks what the types alone don't, for an event that was read as JSON.
     pub fn validate(&self) -> Result<(), String> {
         match self {
-            Self::Record { key, record } | Self::Copied { key, record } => {
+            Self::Record { key, record }
+            | Self::Copied { key, record }
+            | Self::Fetched { key, record, .. } => {
                 key.rkey.parse::<Rkey>().map_err(|error| error.to_string())?;
                 if let Some(Body::List { about: Some(about), .. }) = &record.body
                     && **about != About::new(&about.name, &about.description, &about.purpose)
@@ -143,7 +206,9 @@ impl Event {
                 fits.then_some(()).ok_or_else(|| "a note needs a name and at most 8 KiB".into())
             }
             Self::Sweep { .. } | Self::Swept { .. } => Err("only the store itself sweeps".into()),
-            Self::Hold { .. } => Err("only an instance's own fetcher says what is held".into()),
+            Self::Want { .. } | Self::Queue { .. } | Self::Hurry { .. } | Self::Forget { .. } => {
+                Err("only an instance itself says which accounts it wants".into())
+            }
             Self::Label(label) => label.validate(),
             _ => Ok(()),
         }

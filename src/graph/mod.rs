@@ -4,7 +4,6 @@ mod account;
 mod change;
 mod event;
 mod flags;
-mod holding;
 mod label;
 mod link;
 mod note;
@@ -14,11 +13,13 @@ mod sweep;
 mod syntax;
 mod time;
 
-pub use account::{Account, DAY, Repair, Resync, Status};
+pub use account::{
+    Account, Epoch, Failure, Gaps, Outcome, Parts, Priority, Replacement, Stamp, Status, Ticket,
+    Visit,
+};
 pub use change::Change;
 pub use event::Event;
 pub use flags::Flags;
-pub use holding::{Fetch, Gaps, Holding, Parts, Step};
 pub use label::{Label, LabelKey};
 pub use link::{Edge, EdgeKind, EdgeRef, Link, ListState};
 pub use note::{
@@ -26,10 +27,10 @@ pub use note::{
     SourceState, Stage, Survey,
 };
 pub use record::{About, Body, Collection, MuteScope, Record, RecordKey, Subject};
-pub use standing::{Awaiting, Turn};
-pub use sweep::{Cutoff, LONGEST_ARCHIVED_RKEY, Sweep};
+pub use standing::{Conditions, Need, Needs, Outlook, Purpose, Standing};
+pub use sweep::{Sweep, Void};
 pub use syntax::{
     Did, ListUri, Rev, Rkey, SyntaxError, account_of, date_of_key, is_did, is_handle,
-    is_mistyped_plc, split_record_uri,
+    is_mistyped_plc, is_resolvable, split_record_uri,
 };
-pub use time::{Micros, parse_duration};
+pub use time::{DAY, Micros, parse_duration};

@@ -20,6 +20,8 @@ pub enum Note {
     Survey(Survey),
     Load(Load),
     Sweeps(Vec<Sweep>),
+    /// The sweeps of 0.2.0 and 0.3.0, which only the upgrade reads.
+    EarlierSweeps(serde_json::Value),
 }
 
 impl Note {
@@ -32,7 +34,7 @@ impl Note {
 
     /// Whether it is about the rows of this very store, and so means nothing in another.
     pub fn is_internal(&self) -> bool {
-        matches!(self, Self::Load(_) | Self::Sweeps(_))
+        matches!(self, Self::Load(_) | Self::Sweeps(_) | Self::EarlierSweeps(_))
     }
 
     /// Whether a note of this name is the progress of a stream of graph events, on any host.
@@ -63,11 +65,6 @@ impl Progress {
     /// The time up to which the stream is stored.
     pub fn stored_until(&self) -> Option<Micros> {
         self.cursor.map(|_| self.reached.unwrap_or(self.time))
-    }
-
-    /// The date of the latest event that has been heard.
-    pub fn heard_until(&self) -> Option<Micros> {
-        self.cursor.map(|_| self.time.max(self.went_back_from.unwrap_or_default()))
     }
 
     pub fn lag(&self) -> Option<Duration> {

@@ -3,7 +3,7 @@
 
 use std::{str::FromStr, sync::Arc};
 
-use super::{Did, Edge, EdgeKind, Link, ListUri, Micros, Rev, Rkey, SyntaxError};
+use super::{Did, Edge, EdgeKind, Epoch, Link, ListUri, Micros, Rev, Rkey, SyntaxError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Collection {
@@ -192,33 +192,17 @@ impl Body {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub rev: Rev,
-    /// The stream's time for this version. An account's deletion erases what was seen before it.
+    /// When its source saw this version. It is kept to be shown.
     pub seen: Micros,
+    /// Its account's when it was stored. Zero in an event.
+    pub epoch: Epoch,
     /// `None` is a tombstone, which keeps a replayed create from reviving the record.
     pub body: Option<Body>,
 }
 
 impl Record {
-    /// Whether its revision lies in the future, by the stream's clock and ours.
-    pub fn is_ahead(&self) -> bool {
-        self.rev.is_ahead_of(self.seen) && self.rev.is_ahead_of(Micros::now())
-    }
-
-    /// The higher revision wins. But one commit may touch a key twice, and a revision from the future
-    /// says nothing beside one that is not; then the one that was seen later wins, or came later.
-    pub fn supersedes(&self, held: &Self) -> bool {
-        match self.rev == held.rev {
-            // A commit that is seen again is dated anew, or a deletion in between would take it.
-            true if self.body == held.body => {
-                self.seen > held.seen && self.rev != Rev::default() && self.body.is_some()
-            }
-            true => self.seen >= held.seen,
-            // What we hold is only dated later than now if it is our own clock that is behind.
-            false if self.is_ahead() != held.is_ahead() => {
-                self.seen >= held.seen || self.rev > held.rev && held.seen > Micros::now()
-            }
-            false => self.rev > held.rev,
-        }
+    pub fn new(rev: Rev, seen: Micros, body: Option<Body>) -> Self {
+        Self { rev, seen, epoch: 0, body }
     }
 
     /// The index row that makes this record findable from the pair it concerns.

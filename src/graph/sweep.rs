@@ -1,50 +1,39 @@
-//! Erasing more of an account's records than one batch can hold. They are void from the moment that
-//! the sweep is noted, and their rows go later.
+//! Voiding an account's older epochs. Where there are more rows than one batch can remove, they are
+//! void from the moment that the sweep is noted, and go later.
 
-use super::{DAY, Did, Micros, Note, Notes, Record, RecordKey, Rev};
+use super::{Did, Epoch, Micros, Note, Notes, Record, RecordKey, Replacement, Rev};
 
-/// Jetstream's archive has no room for a longer one, so its absence there shows nothing.
-pub const LONGEST_ARCHIVED_RKEY: usize = 255;
+/// Jetstream has no room for a longer one, so its absence there shows nothing.
+const LONGEST_ARCHIVED_RKEY: usize = 255;
 
-/// Public records that are below both a revision and a time.
+/// Covers an account's public records from before an epoch.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cutoff {
-    pub below: Rev,
-    pub before: Micros,
-    /// A date beyond this cannot be right, and does not save a record.
-    pub horizon: Option<Micros>,
-    /// By the stream. Then `before` is by the clock that dates records, and long keys are spared.
-    pub is_announced: bool,
+pub struct Void {
+    pub before: Epoch,
+    /// Set where the replacements are second-hand. Then they say nothing of a later revision than this.
+    pub up_to: Option<Rev>,
 }
 
-impl Cutoff {
-    pub fn new(below: Rev, before: Micros) -> Self {
-        Self { below, before, horizon: None, is_announced: false }
+impl Void {
+    pub fn all_before(epoch: Epoch) -> Self {
+        Self { before: epoch, up_to: None }
     }
 
-    pub fn with_the_misdated(self) -> Self {
-        Self { horizon: Some(self.before.max(Micros::now()).plus(DAY)), ..self }
+    /// What a replacement in this epoch voids when it ends.
+    pub fn replaced_by(replacement: Replacement, epoch: Epoch) -> Self {
+        let up_to = match replacement {
+            Replacement::Fetch(_) => None,
+            Replacement::Stream(..) => Some(Rev::MAX),
+            Replacement::Archive(rev, _) | Replacement::File(rev) => Some(rev),
+        };
+        Self { before: epoch, up_to }
     }
 
     pub fn covers(&self, key: &RecordKey, record: &Record) -> bool {
+        let is_spoken_for = |up_to| record.rev <= up_to && key.rkey.len() <= LONGEST_ARCHIVED_RKEY;
         key.collection.is_public()
-            && record.rev < self.below
-            && (record.seen < self.before || self.horizon.is_some_and(|last| record.seen > last))
-            && !(self.is_announced && key.rkey.len() > LONGEST_ARCHIVED_RKEY)
-    }
-
-    /// Whether both the stream's clock and the host's put a record before this.
-    pub fn is_surely_after(&self, record: &Record) -> bool {
-        self.is_announced
-            && record.seen.max(record.rev.time()) < self.before
-            && self.before <= Micros::now()
-    }
-
-    pub fn includes(&self, other: &Self) -> bool {
-        self.below >= other.below
-            && self.before >= other.before
-            && self.horizon.is_some() >= other.horizon.is_some()
-            && self.is_announced <= other.is_announced
+            && record.epoch < self.before
+            && self.up_to.is_none_or(is_spoken_for)
     }
 }
 
@@ -52,12 +41,15 @@ impl Cutoff {
 pub struct Sweep {
     pub did: Did,
     /// Empty once the rows are gone.
-    pub cutoffs: Vec<Cutoff>,
+    pub voids: Vec<Void>,
     /// Until when their tombstones make the account slow to read. It is kept here for as long.
     pub slow_until: Micros,
 }
 
 impl Sweep {
+    /// A CQL server's usual `gc_grace_seconds`.
+    pub const TOMBSTONE_LIFE: std::time::Duration = std::time::Duration::from_secs(10 * 86_400);
+
     pub fn all(notes: &Notes) -> &[Self] {
         match notes.get(Note::SWEEPS) {
             Some(Note::Sweeps(sweeps)) => sweeps,
@@ -65,13 +57,12 @@ impl Sweep {
         }
     }
 
-    /// An account's cutoffs, if its rows are being swept.
-    pub fn cutoffs<'a>(sweeps: &'a [Self], did: &str) -> &'a [Cutoff] {
-        sweeps.iter().find(|sweep| *sweep.did == *did).map_or(&[], |sweep| &sweep.cutoffs)
+    /// What is void of an account, if its rows are being swept.
+    pub fn voids<'a>(sweeps: &'a [Self], did: &str) -> &'a [Void] {
+        sweeps.iter().find(|sweep| *sweep.did == *did).map_or(&[], |sweep| &sweep.voids)
     }
 
-    /// The cutoff that has made a record void, if one has.
-    pub fn voiding<'a>(sweeps: &'a [Self], key: &RecordKey, record: &Record) -> Option<&'a Cutoff> {
-        Self::cutoffs(sweeps, &key.author).iter().find(|cutoff| cutoff.covers(key, record))
+    pub fn is_void(sweeps: &[Self], key: &RecordKey, record: &Record) -> bool {
+        Self::voids(sweeps, &key.author).iter().any(|void| void.covers(key, record))
     }
 }

@@ -289,6 +289,12 @@ pub fn split_record_uri(text: &str) -> Result<(Did, &str, Rkey), SyntaxError> {
     }
 }
 
+/// Whether a DID is of a method that atproto has. No other is an account.
+pub fn is_resolvable(did: &str) -> bool {
+    did.starts_with("did:plc:")
+        || did.strip_prefix("did:web:").is_some_and(|host| !host.contains(':'))
+}
+
 /// Whether it has the syntax of a DID, but cannot be one that the PLC directory gave out.
 pub fn is_mistyped_plc(did: &str) -> bool {
     let is_digit = |byte: u8| (byte.wrapping_sub(b'a') < 26) | (byte.wrapping_sub(b'2') < 6);

@@ -20,11 +20,15 @@ const NAMES: [&str; 5] =
     ["olderRevision", "beforeResync", "beforeDeletion", "olderStatus", "noOriginal"];
 
 #[derive(Default)]
-pub struct Drops([AtomicU64; NAMES.len()]);
+pub struct Drops {
+    counts: [AtomicU64; NAMES.len()],
+    /// Records that reading an account again has found changed.
+    pub stream_misses: AtomicU64,
+}
 
 impl Drops {
     pub fn count(&self, causes: &[Cause]) {
-        causes.iter().for_each(|&cause| _ = self.0[cause as usize].fetch_add(1, Relaxed));
+        causes.iter().for_each(|&cause| _ = self.counts[cause as usize].fetch_add(1, Relaxed));
     }
 
     pub fn total(&self) -> u64 {
@@ -33,6 +37,6 @@ impl Drops {
 
     /// With the causes as status and metrics spell them.
     pub fn by_cause(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        NAMES.into_iter().zip(self.0.iter().map(|count| count.load(Relaxed)))
+        NAMES.into_iter().zip(self.counts.iter().map(|count| count.load(Relaxed)))
     }
 }

@@ -10,9 +10,9 @@ use tokio::{
 };
 use tokio_util::io::SyncIoBridge;
 
-use super::{Tally, resyncs::SWEEPS_PER_BATCH};
+use super::{Tally, resyncs::ENDS_PER_BATCH};
 use crate::{
-    graph::{Account, Did, Event, Micros, Record, Repair, Rev},
+    graph::{Did, Event, Micros, Record, Replacement, Rev},
     source::{
         Sink,
         file::{
@@ -43,18 +43,16 @@ pub async fn import(
     if is_car {
         let mut repo = repo::read(input).await?;
         repo.decoded.refused.drain(..).for_each(|cause| tally.refuse(cause));
-        // A file has no date of its own, so it replaces only what has a lower revision.
-        let (count, mut events) = (repo.decoded.events.len() as u64, repo.decoded.events);
-        for event in &mut events {
+        // A revision from the future would outrank all that is to come.
+        let rev = if repo.rev.is_ahead_of(Micros::now()) { Rev::default() } else { repo.rev };
+        let (count, replacement) = (repo.decoded.events.len() as u64, Replacement::File(rev));
+        let mut events = vec![Event::Begin { did: repo.did.clone(), replacement }];
+        for event in repo.decoded.events {
             if let Event::Record { key, record } = event {
-                // Nor can a revision from the future be placed, so its records yield to any other.
-                let rev =
-                    if repo.rev.is_ahead_of(Micros::now()) { Rev::default() } else { record.rev };
-                *event =
-                    Event::Copied { key: key.clone(), record: Record { rev, ..record.clone() } };
+                events.push(Event::Copied { key, record: Record { rev, ..record } });
             }
         }
-        events.push(Event::Account { did: repo.did, account: Account::with_floor(repo.rev) });
+        events.push(Event::End { did: repo.did, replacement });
         sink.commit_all(events).await?;
         tally.loaded += count;
         return Ok(());
@@ -90,7 +88,7 @@ pub async fn import(
     outcome?;
     // Only this file's, since another import may not have loaded its replacements yet; and none if a
     // replacement may be among the rows that were refused.
-    for events in rows.resynced.chunks(SWEEPS_PER_BATCH).filter(|_| tally.refused == 0) {
+    for events in rows.resynced.chunks(ENDS_PER_BATCH).filter(|_| tally.refused == 0) {
         sink.commit(events.to_vec()).await?;
     }
     Ok(())
@@ -118,10 +116,8 @@ impl Rows {
         if let Some(cause) = impossible_account(&event) {
             self.tally.warn(format!("line {line}: {cause}"));
         }
-        if let Event::Resync { did, resync } = &event
-            && resync.repair == Repair::File
-        {
-            self.resynced.push(Event::Resynced { did: did.clone(), resync: *resync });
+        if let Event::Begin { did, replacement: replacement @ Replacement::File(_) } = &event {
+            self.resynced.push(Event::End { did: did.clone(), replacement: *replacement });
         }
         self.events.push(event);
     }

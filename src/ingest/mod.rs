@@ -1,5 +1,6 @@
 //! The only write path, for streams, imports and the API alike.
 
+pub mod accounts;
 pub mod backfill;
 pub mod bulk;
 mod drops;
@@ -7,15 +8,14 @@ pub mod export;
 pub mod fetcher;
 #[cfg(feature = "server")]
 pub mod import;
-mod pending;
 mod resolve;
 pub mod resyncs;
 mod sink;
 pub mod sweeper;
 mod tally;
-mod upgrade;
 mod writer;
 
+pub use resolve::{Origin, Policy};
 pub use sink::LocalSink;
 pub use tally::Tally;
 pub use writer::{Ingest, IngestError};

@@ -8,10 +8,10 @@ use backon::Retryable;
 use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
-use super::{Ingest, IngestError, resyncs};
+use super::{Ingest, IngestError, Origin, resyncs};
 use crate::{
     backoff,
-    graph::{Event, Micros, Notes, Repair},
+    graph::{Event, Notes},
     log::Term,
     source::Sink,
     store::StoreError,
@@ -23,14 +23,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct LocalSink {
     pub ingest: Ingest,
     pub term: Option<Term>,
-    /// Whether its events come from a stream, in the order in which they happen.
-    pub is_live: bool,
+    pub origin: Origin,
 }
 
 impl LocalSink {
     /// For a command, or a request.
     pub fn of(ingest: Ingest) -> Self {
-        Self { ingest, term: None, is_live: false }
+        Self { ingest, term: None, origin: Origin::Elsewhere }
     }
 
     async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
@@ -61,7 +60,7 @@ impl Sink for LocalSink {
 
     async fn commit(&self, events: Vec<Event>) -> Result<()> {
         let events = Arc::new(events);
-        self.retry(|| self.ingest.enqueue(events.clone(), self.term.clone(), self.is_live))
+        self.retry(|| self.ingest.enqueue(events.clone(), self.term.clone(), self.origin))
             .await
             .map(drop)
     }
@@ -76,17 +75,13 @@ impl Sink for LocalSink {
         self.retry(|| self.ingest.recovery.log.notes().err_into()).await
     }
 
-    async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
-        super::upgrade::reopen_first_resyncs(&self.ingest.recovery, self).await?;
-        let pending = self
-            .retry(|| self.ingest.recovery.read(|rows| resyncs::pending(&**rows).err_into()))
+    async fn settle(&self) -> Result<()> {
+        let recovery = &self.ingest.recovery;
+        let ends = self
+            .retry(|| recovery.read(|rows| resyncs::ends_of_archives(&**rows).err_into()))
             .await?;
-        let due = pending
-            .into_iter()
-            .filter(|(_, resync)| resync.repair == repair && resync.time <= until);
-        let events: Vec<_> = due.map(|(did, resync)| Event::Resynced { did, resync }).collect();
-        for events in events.chunks(resyncs::SWEEPS_PER_BATCH) {
-            self.commit(events.to_vec()).await?;
+        for ends in ends.chunks(resyncs::ENDS_PER_BATCH) {
+            self.commit(ends.to_vec()).await?;
         }
         Ok(())
     }

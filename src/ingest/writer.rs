@@ -9,12 +9,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     drops::Drops,
-    resolve::{self, Arrival, Bounds, Resolved},
+    resolve::{self, Arrival, Context, Origin, Policy, Resolved},
 };
 use crate::{
     coverage::has_the_network,
     gate::Gate,
-    graph::{Change, Event, Load, Notes, Sweep},
+    graph::{Change, Event, Load, Micros, Notes, Sweep},
     log::{self, Appended, Log, Recovery, Term},
     store::{Mark, Position, Store, StoreError},
 };
@@ -40,7 +40,7 @@ pub enum IngestError {
 struct Job {
     events: Arc<Vec<Event>>,
     term: Option<Term>,
-    is_live: bool,
+    origin: Origin,
     /// How many of the events are stored.
     stored: usize,
     dropped: u64,
@@ -72,42 +72,27 @@ pub struct Writer {
     recovery: Arc<Recovery>,
     drops: Arc<Drops>,
     batch_events: usize,
-    /// Until the store has the whole network, the stream's events are kept only for accounts that were asked about.
-    keeps_only_wanted: bool,
+    policy: Policy,
     /// The store's notes, of which the internal ones are as of this entry. They are read again only when someone else has written.
     notes: Option<(Mark, Notes)>,
 }
 
 impl Ingest {
-    pub fn new(
-        recovery: Arc<Recovery>,
-        gate: Option<Arc<Gate>>,
-        keeps_only_wanted: bool,
-    ) -> (Self, Writer) {
+    pub fn new(recovery: Arc<Recovery>, gate: Option<Arc<Gate>>, policy: Policy) -> (Self, Writer) {
         let (sender, jobs) = mpsc::channel(QUEUED_JOBS);
         let (drops, log) = (Arc::<Drops>::default(), recovery.log.clone());
         let most = log.store().batch_sizes().batch_events;
-        let batch_events = if keeps_only_wanted { most.min(SMALL_BATCH_EVENTS) } else { most };
+        let batch_events =
+            if policy.keeps_only_wanted { most.min(SMALL_BATCH_EVENTS) } else { most };
         let ingest =
             Self { jobs: sender, recovery: recovery.clone(), drops: drops.clone(), batch_events };
-        (
-            ingest,
-            Writer {
-                jobs,
-                log,
-                gate,
-                recovery,
-                drops,
-                batch_events,
-                keeps_only_wanted,
-                notes: None,
-            },
-        )
+        (ingest, Writer { jobs, log, gate, recovery, drops, batch_events, policy, notes: None })
     }
 
     /// For a command that has the store open by itself. Runs until every handle is dropped.
     pub async fn standalone(store: Arc<dyn Store>) -> Result<Self, StoreError> {
-        let (ingest, writer) = Self::new(Recovery::standalone(store).await?, None, false);
+        let (ingest, writer) =
+            Self::new(Recovery::standalone(store).await?, None, Policy::default());
         tokio::spawn(writer.run());
         Ok(ingest)
     }
@@ -119,17 +104,17 @@ impl Ingest {
         events: Arc<Vec<Event>>,
         term: Option<Term>,
     ) -> Result<Position, IngestError> {
-        Ok(self.enqueue(events, term, false).await?.position)
+        Ok(self.enqueue(events, term, Origin::Elsewhere).await?.position)
     }
 
     pub async fn enqueue(
         &self,
         events: Arc<Vec<Event>>,
         term: Option<Term>,
-        is_live: bool,
+        origin: Origin,
     ) -> Result<Stored, IngestError> {
         let (done, outcome) = oneshot::channel();
-        let _ = self.jobs.send(Job { events, term, is_live, stored: 0, dropped: 0, done }).await;
+        let _ = self.jobs.send(Job { events, term, origin, stored: 0, dropped: 0, done }).await;
         outcome.await.unwrap_or(Err(IngestError::Stopped))
     }
 }
@@ -169,7 +154,9 @@ impl Writer {
                 Some((mark, notes)) if mark == head.mark => notes,
                 _ => self.log.notes().await?,
             };
-            Load::fence(&notes).map_or(Ok(()), |load| Err(log::refusal(load)))?;
+            if let Some(load) = Load::fence(&notes) {
+                return Err(log::refusal(load));
+            }
             // After reading the head: should we sleep from here on, the append will conflict.
             let is_void = |job: &mut Job| {
                 job.done.is_closed() || job.term.as_ref().is_some_and(|term| !term.is_current())
@@ -178,18 +165,20 @@ impl Writer {
                 let _ = job.done.send(Err(IngestError::Deposed));
             }
             let events = jobs.iter().flat_map(|job| {
-                job.events[job.stored..].iter().map(|event| Arrival { event, is_live: job.is_live })
+                job.events[job.stored..].iter().map(|event| Arrival { event, origin: job.origin })
             });
             let events: Vec<_> = events.collect();
             let account_records = self.log.store().batch_sizes().whole_records;
-            let bounds = Bounds {
-                keeps_only_wanted: self.keeps_only_wanted && !has_the_network(&notes),
+            let keeps_only_wanted = self.policy.keeps_only_wanted && !has_the_network(&notes);
+            let context = Context {
+                policy: Policy { keeps_only_wanted, ..self.policy },
+                now: Micros::now(),
                 sweeps: Sweep::all(&notes),
                 account_records,
                 batch_records: ACCOUNTS_AT_THE_LIMIT * account_records,
             };
-            let (Resolved { changes, dropped, dropped_at, .. }, taken) =
-                resolve::resolve(&**whole.rows, &events, bounds).await?;
+            let (Resolved { changes, dropped, dropped_at, stream_misses }, taken) =
+                resolve::resolve(&**whole.rows, &events, context).await?;
             whole.confirm().await?;
             // A load that resolved again after each of a stream's entries would never get past it.
             let is_load = jobs.iter().all(|job| job.term.is_none());
@@ -227,6 +216,7 @@ impl Writer {
                 }
             }
             self.drops.count(&dropped);
+            self.drops.stream_misses.fetch_add(stream_misses, Relaxed);
             self.notes = (!has_passed.load(Relaxed)).then_some((head.mark, notes));
             let (is_done, mut first) = (taken == events.len(), 0);
             for job in jobs.iter_mut() {

@@ -19,7 +19,6 @@ use crate::{
 /// Only the gate's keeper changes it, so that it never runs ahead of the filters.
 pub struct Mirror {
     pub(crate) position: watch::Sender<Position>,
-    pub known: super::Known,
     notes: Mutex<Notes>,
     notes_version: AtomicU64,
     /// The part of the notes that lookups need.
@@ -33,7 +32,6 @@ impl Default for Mirror {
     fn default() -> Self {
         Self {
             position: watch::Sender::new(0),
-            known: Default::default(),
             notes: Mutex::default(),
             notes_version: AtomicU64::new(0),
             sweeps: ArcSwap::default(),

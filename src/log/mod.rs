@@ -7,13 +7,11 @@
 pub use mirror::Mirror;
 mod entries;
 mod fence;
-mod known;
 mod lease;
 mod mirror;
 mod recovery;
 
 pub use entries::{Appended, Following, Log, Replayed};
 pub use fence::{Fence, refusal};
-pub use known::{Inquiry, Known, Lacks, MOST_SUBSCRIPTIONS};
 pub use lease::{Destination, Leadership, Role, Term};
 pub use recovery::{Epoch, Recovery};

@@ -170,7 +170,7 @@ impl<'a> Confirmation<'a> {
         };
 
         // The gate does not know which of a swept account's subscriptions are void.
-        if !Sweep::cutoffs(&self.sweeps, from).is_empty() {
+        if !Sweep::voids(&self.sweeps, from).is_empty() {
             return Verdict::Doubtful;
         }
         let uri = match self.names.get(&list).cloned().or_else(|| self.memory.name(list).map(Some))

@@ -3,6 +3,7 @@
 mod audit;
 mod confirm;
 mod crowded;
+mod known;
 mod labels;
 mod listing;
 mod reads;
@@ -23,6 +24,7 @@ pub use audit::Auditor;
 use audit::Sampler;
 use confirm::{Confirmation, Finding};
 use crowded::Distinct;
+pub use known::Dependency;
 pub use labels::LabelCursor;
 pub use listing::{ListInfo, Listing};
 use reads::Reads;
@@ -30,10 +32,10 @@ pub use trace::Path;
 use trace::Tracer;
 
 use crate::{
-    coverage::Coverage,
-    error::{Error, ErrorKind},
-    gate::{Maybe, View},
-    graph::{Did, Flags},
+    coverage::{Caveats, Coverage},
+    error::{Error, ErrorKind, Missing},
+    gate::{Maybe, Remark, View},
+    graph::{Conditions, Did, Flags, Need, Needs},
     store::Position,
 };
 
@@ -62,8 +64,13 @@ pub struct Answer {
     pub position: Position,
     /// The index and flags of each pair that has any, in order.
     pub matches: Vec<(usize, Flags)>,
-    /// The indexes of the pairs that are not known, in order. None of them is among the matches.
+    /// The indexes of the pairs with an account that is not known, in order. They may lack flags.
+    pub incomplete: Vec<usize>,
+    /// Those of them that have no answer: nothing that we hold settles them, and that was not allowed.
     pub unknown: Vec<usize>,
+    pub missing: Vec<Missing>,
+    /// Besides those of the reading.
+    pub caveats: Caveats,
     /// In order of pair.
     findings: Vec<Finding>,
 }
@@ -85,6 +92,24 @@ impl Answer {
     }
 }
 
+/// What these flags need of these pairs' accounts. A run of pairs with one actor names it once.
+#[inline]
+pub fn needs_of<'a>(pairs: &[Pair<'a>], asked: Flags) -> Vec<Need<'a>> {
+    let (of_actor, of_other) = Needs::of(asked);
+    let (mut needs, mut last_actor) = (Vec::with_capacity(1 + pairs.len()), "");
+    // An invalid item has a pair of empty names.
+    for &(actor, other) in pairs.iter().filter(|pair| !pair.1.is_empty()) {
+        if !std::ptr::eq(actor, last_actor) && !of_actor.is_empty() {
+            needs.push(Need { did: actor, needs: of_actor });
+            last_actor = actor;
+        }
+        if !of_other.is_empty() {
+            needs.push(Need { did: other, needs: of_other });
+        }
+    }
+    needs
+}
+
 pub struct Lookup {
     reads: Reads,
     sampler: Sampler,
@@ -104,6 +129,10 @@ impl Lookup {
         (Self { reads, sampler, counters }, auditor)
     }
 
+    pub(crate) fn coverage(&self) -> &Coverage {
+        &self.reads.coverage
+    }
+
     /// What is read after this call is at least this fresh.
     pub fn position(&self) -> Position {
         self.reads.coverage.mirror.position()
@@ -117,19 +146,31 @@ impl Lookup {
         })
     }
 
-    pub(crate) async fn check(&self, pairs: &[Pair<'_>], asked: Flags) -> Result<Answer> {
+    /// Answers from what is held. The remarks are on the needs of [`needs_of`], at the same position.
+    pub(crate) async fn check(
+        &self,
+        pairs: &[Pair<'_>],
+        asked: Flags,
+        conditions: &Conditions,
+    ) -> Result<(Answer, Vec<Remark>)> {
         // Full mutes override scoped ones.
         let needed =
             if asked.intersects(Flags::SCOPED_MUTES) { asked | Flags::MUTES } else { asked };
         self.counters.pairs.fetch_add(pairs.len() as u64, Relaxed);
+        let mut remarks = Vec::new();
         let (position, mut findings) = match self.reads.coverage.trusted_view().await? {
-            Some(view) => (view.position(), self.behind_the_gate(&view, pairs, needed).await?),
+            Some(view) => {
+                if !view.knows_everyone(conditions) {
+                    remarks = view.remarks(&needs_of(pairs, asked), conditions);
+                }
+                (view.position(), self.behind_the_gate(&view, pairs, needed).await?)
+            }
             None => {
                 self.counters.store_pairs.fetch_add(pairs.len() as u64, Relaxed);
-                (
-                    self.position(),
-                    Box::pin(self.trace(pairs, (0..pairs.len()).collect(), needed)).await?,
-                )
+                let (position, needs) = (self.position(), needs_of(pairs, asked));
+                // Before the trace, since a fetch that ends during it vouches only for later reads.
+                remarks = Box::pin(self.remarks_by_rows(&needs, conditions)).await?;
+                (position, Box::pin(self.trace(pairs, (0..pairs.len()).collect(), needed)).await?)
             }
         };
         findings.sort_by_key(|finding| finding.pair);
@@ -138,12 +179,16 @@ impl Lookup {
             (findings[0].pair, flags.without_overridden() & asked)
         };
         let matches = findings.chunk_by(|a, b| a.pair == b.pair).map(flags_of);
-        Ok(Answer {
+        let answer = Answer {
             position,
+            incomplete: Vec::new(),
             unknown: Vec::new(),
+            missing: Vec::new(),
+            caveats: Caveats::empty(),
             matches: matches.filter(|(_, flags)| !flags.is_empty()).collect(),
             findings,
-        })
+        };
+        Ok((answer, remarks))
     }
 
     #[inline]

@@ -20,7 +20,7 @@ impl Reads {
         let mut found = self.each(&wanted, |store, edges| store.links(edges, limit)).await?;
         for links in &mut found {
             let Some(first) =
-                links.first().filter(|link| !Sweep::cutoffs(&sweeps, link.author()).is_empty())
+                links.first().filter(|link| !Sweep::voids(&sweeps, link.author()).is_empty())
             else {
                 continue;
             };
@@ -39,9 +39,8 @@ impl Reads {
 
     /// `sweeps` are from before the links were read: one may have ended since, and taken their rows.
     pub async fn without_void(&self, mut links: Vec<Link>, sweeps: &[Sweep]) -> Result<Vec<Link>> {
-        let swept_key = |link: &Link| {
-            (!Sweep::cutoffs(sweeps, link.author()).is_empty()).then(|| link.key())?
-        };
+        let swept_key =
+            |link: &Link| (!Sweep::voids(sweeps, link.author()).is_empty()).then(|| link.key())?;
         let keys: Vec<_> = links.iter().filter_map(swept_key).collect();
         let mut records = self.records(&keys).await?.into_iter();
         links.retain(|link| swept_key(link).is_none() || records.next().flatten().is_some());
@@ -54,7 +53,7 @@ impl Reads {
             self.each(keys, |store, keys| store.records(keys)).await?,
         );
         let standing = |(key, record): (_, Option<Record>)| {
-            record.filter(|record| Sweep::voiding(&sweeps, key, record).is_none())
+            record.filter(|record| !Sweep::is_void(&sweeps, key, record))
         };
         Ok(keys.iter().zip(found).map(standing).collect())
     }

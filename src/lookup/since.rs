@@ -54,7 +54,7 @@ impl<'a> Since<'a> {
     fn take_in(&mut self, change: &Change) {
         match change {
             Change::Record { key, old: Some(old), .. }
-                if Sweep::voiding(&self.sweeps, key, old).is_none() =>
+                if !Sweep::is_void(&self.sweeps, key, old) =>
             {
                 if let Some(link) = old.link(key) {
                     self.removed.entry(link.edge.clone()).or_default().push(link);

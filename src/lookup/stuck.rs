@@ -1,47 +1,35 @@
 //! The accounts behind an answer whose records we know that we may not have right.
 
 use super::{Lookup, Pair, Result, trace::distinct};
-use crate::{
-    graph::{Awaiting, Did, EdgeKind, ListUri},
-    store::StoreError,
-};
+use crate::graph::{Account, Did, Failure, Need, Needs, Replacement};
 
-/// Bounds the reads for a viewer with very many subscriptions.
-const MOST_OWNERS: usize = 100;
+/// Bounds the reply for a viewer with very many subscriptions.
+const MOST_STUCK: usize = 100;
+
+fn reason(account: &Account) -> Option<&'static str> {
+    Some(match (account.failure, account.replacement) {
+        (Some(Failure::NobodyToAsk), _) => {
+            "its repository has to be fetched again, and has not been; backfill it by name"
+        }
+        (Some(Failure::NoRepository | Failure::Inactive), _) => {
+            "its server would not serve its repository, and will be asked again"
+        }
+        (_, None | Some(Replacement::Fetch(_))) => return None,
+        _ => "its repository was replaced, and the new records may not all be in",
+    })
+}
 
 impl Lookup {
-    /// Of a pair, and the owners of the lists that either subscribes to: who is stuck, and why.
+    /// Of a pair, and the owners of the lists that either blocks by: who is stuck, and why. A muted
+    /// list is private, and its owner's name would give it away.
     pub async fn stuck(&self, (actor, other): Pair<'_>) -> Result<Vec<(Did, &'static str)>> {
-        let pair = [actor.into(), other.into()];
-        let subscriptions =
-            self.reads.each(&pair, |store, dids| store.subscriptions(dids, MOST_OWNERS)).await?;
-        // A list mute is private, and its owner's name would give it away.
-        let lists =
-            subscriptions.iter().flatten().filter(|link| link.edge.kind == EdgeKind::ListBlock);
-        let owners = lists
-            .take(MOST_OWNERS)
-            .map(|link| link.edge.target.parse().map(|list: ListUri| list.owner()));
-        let dids = [actor.parse(), other.parse()].into_iter().chain(owners);
-        let dids = dids.collect::<std::result::Result<Vec<Did>, _>>().map_err(StoreError::from)?;
-        let dids = distinct(dids.into_iter());
-        let (accounts, resyncs) = tokio::try_join!(
-            self.reads.each(&dids, |store, dids| store.accounts(dids)),
-            self.reads.each(&dids, |store, dids| store.resyncs(dids)),
-        )?;
-        let mut stuck = Vec::new();
-        for ((did, account), resyncs) in dids.into_iter().zip(accounts).zip(resyncs) {
-            let reason = match resyncs.iter().map(|resync| resync.repair.is_fetch()).max() {
-                Some(true) => {
-                    "its repository has to be fetched again, and has not been; backfill it by name"
-                }
-                Some(_) => "its repository was replaced, and the new records may not all be in",
-                None if account.awaiting == Awaiting::Return => {
-                    "its host would not serve its repository; it is fetched when it is next active"
-                }
-                None => continue,
-            };
-            stuck.push((did, reason));
-        }
+        let needs =
+            [actor, other].map(|did| Need { did, needs: Needs::BLOCKS | Needs::BLOCKED_LISTS });
+        let found = self.dependencies(&needs, &self.reads.coverage.conditions()).await?;
+        let stuck =
+            found.accounts.into_iter().filter_map(|one| Some((one.did, reason(&one.account)?)));
+        let mut stuck = distinct(stuck);
+        stuck.truncate(MOST_STUCK);
         Ok(stuck)
     }
 }

@@ -6,11 +6,13 @@ use anyhow::Result;
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
+    coverage::Coverage,
     ingest::{
-        Ingest, LocalSink,
+        Ingest, LocalSink, Origin,
+        accounts::Dispatcher,
         backfill::{archive::Archive, servers::Surveyor},
-        fetcher::{Errands, Fetcher},
-        resyncs::Repairer,
+        fetcher::{Fetcher, Fetching, Means},
+        resyncs::Resyncs,
         sweeper::sweep_all,
     },
     log::{Log, Mirror, Recovery, Role, Term},
@@ -109,9 +111,8 @@ impl Watched {
 }
 
 pub struct Duties {
-    pub recovery: Arc<Recovery>,
+    pub coverage: Arc<Coverage>,
     pub ingest: Ingest,
-    pub mirror: Arc<Mirror>,
     pub watched: Watched,
     pub log_retention: Duration,
     pub keeps_only_wanted: bool,
@@ -138,46 +139,53 @@ impl Duties {
     /// Ends only by failing.
     async fn serve_term(&self, term: &Term) -> Result<()> {
         let Watched { sources, stream, labelers, bsync } = &self.watched;
-        let sink_of = |is_live| -> Arc<dyn Sink> {
-            Arc::new(LocalSink { ingest: self.ingest.clone(), term: Some(term.clone()), is_live })
+        let sink_of = |origin| -> Arc<dyn Sink> {
+            Arc::new(LocalSink { ingest: self.ingest.clone(), term: Some(term.clone()), origin })
         };
-        let sink = sink_of(false);
+        let sink = sink_of(Origin::Elsewhere);
         let notes = sink.notes().await?;
         let mut tasks = JoinSet::new();
         let consume = |endpoint: Endpoint, health, cursor| {
             let resume = Resume::new(&endpoint, &notes, cursor);
             let (dialer, timeout) = (sources.dialer.clone(), sources.stream_timeout);
-            Consumer::new(endpoint, dialer, resume, sink_of(true), health, timeout).run()
+            Consumer::new(endpoint, dialer, resume, sink_of(Origin::Stream), health, timeout).run()
         };
         if let Some((mut endpoint, health)) = stream.clone() {
             endpoint.can_fetch = sources.directory.is_some();
             let may_be_pds = sources.is_on_demand && endpoint.protocol == Protocol::Firehose;
             let followed =
                 (may_be_pds && sources.dialer.is_pds(&endpoint).await).then(|| endpoint.service());
-            let errands = sources.directory.clone().map(|directory| Errands {
-                directory,
-                web: sources.web.clone(),
-                recovery: self.recovery.clone(),
-                mirror: self.mirror.clone(),
-                sink: sink.clone(),
-                stream: health.clone(),
-                source: endpoint.note_name(),
-                has_mutes: endpoint.has_mutes,
-                keeps_only_wanted: self.keeps_only_wanted,
-                followed,
+            let fetcher = sources.directory.clone().map(|directory| {
+                let rejections = health.clone();
+                let fetching = Fetching {
+                    directory,
+                    sink: sink.clone(),
+                    has_mutes: endpoint.has_mutes,
+                    on_refusal: Box::new(move |cause| rejections.reject(cause)),
+                };
+                Fetcher::new(Means {
+                    fetching,
+                    web: sources.web.clone(),
+                    coverage: self.coverage.clone(),
+                    health: health.clone(),
+                    keeps_only_wanted: self.keeps_only_wanted,
+                    followed,
+                })
             });
-            let repairer = Repairer {
-                recovery: self.recovery.clone(),
+            let dispatcher = Dispatcher {
+                coverage: self.coverage.clone(),
                 sink: sink.clone(),
-                stream: health.clone(),
-                grace: sources.resync_grace,
-                fetcher: errands.map(Fetcher::new),
-                positions: sources.is_on_demand.then(|| self.mirror.positions()),
+                health: health.clone(),
+                resyncs: Resyncs::new(health.clone(), sources.resync_grace),
+                fetcher,
             };
-            tasks.spawn(repairer.run());
+            tasks.spawn(dispatcher.run());
             if let Some((url, is_private)) = sources.relay.clone() {
-                let (relay, web, mirror) =
-                    (Place { url, may_be_private: true }, sources.web.clone(), self.mirror.clone());
+                let (relay, web, mirror) = (
+                    Place { url, may_be_private: true },
+                    sources.web.clone(),
+                    self.coverage.mirror.clone(),
+                );
                 tasks.spawn(
                     Surveyor {
                         relay,
@@ -196,11 +204,15 @@ impl Duties {
             tasks.spawn(consume(endpoint, health, Some(0)));
         }
         if let Some((service, health)) = bsync.clone() {
-            tasks.spawn(bsync::follow(service, sink_of(true), health));
+            tasks.spawn(bsync::follow(service, sink_of(Origin::Stream), health));
         }
-        tasks.spawn(trim_log(self.recovery.clone(), self.log_retention));
-        tasks.spawn(sweep(self.recovery.clone(), sink.clone(), self.mirror.clone()));
-        tasks.spawn(tidy(self.recovery.log.clone()));
+        tasks.spawn(trim_log(self.coverage.recovery.clone(), self.log_retention));
+        tasks.spawn(sweep(
+            self.coverage.recovery.clone(),
+            sink.clone(),
+            self.coverage.mirror.clone(),
+        ));
+        tasks.spawn(tidy(self.coverage.recovery.log.clone()));
         tasks.spawn(finish_stray_entries(sink.clone()));
         tasks.join_next().await.expect("some tasks were spawned")??;
         anyhow::bail!("a source stopped")

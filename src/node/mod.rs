@@ -1,7 +1,6 @@
 //! An instance without its edges: the gate, the read and write paths, recovery and the lease.
 
 mod backfill;
-mod demand;
 mod duties;
 mod settings;
 mod tasks;
@@ -22,10 +21,11 @@ use crate::{
     coverage::{Coverage, Setup},
     gate::{GateOptions, GateTasks},
     graph::Did,
-    ingest::{Ingest, bulk::in_words},
+    ingest::{Ingest, Policy, accounts::requests, bulk::in_words},
     log::{Leadership, Mirror, Recovery},
     lookup::{Counters, Lookup},
     sieve::Sieve,
+    source::Endpoint,
     store::Store,
 };
 
@@ -92,6 +92,12 @@ impl Node {
             (options.sources.archive.take(), options.sources.is_on_demand);
         let (stream, mirror) = (options.sources.stream.clone(), Arc::<Mirror>::default());
         let has_relay = options.sources.relay.is_some();
+        let can_ask = options.sources.directory.is_some() && (stream.is_some() || is_on_demand);
+        let speaks_for_an_authority = |labeler: &&Endpoint| {
+            options.authorities.iter().any(|did| !labeler.foreign_labelers.contains(did))
+        };
+        let authoritative = options.sources.labelers.iter().filter(speaks_for_an_authority);
+        let authoritative_sources = authoritative.map(Endpoint::note_name).collect();
         let watched = Watched::new(options.sources);
         let (sources, reported) = (watched.healths(), watched.healths());
         let states = move || reported.iter().map(|health| health.state()).collect();
@@ -110,7 +116,11 @@ impl Node {
         if let Ok(notes) = recovery.log.notes().await {
             crate::ingest::bulk::tidy(&options.gate.data_dir, &*store, &notes);
         }
-        let (ingest, writer) = Ingest::new(recovery.clone(), Some(gate.clone()), keeps_only_wanted);
+        let (ingest, writer) = Ingest::new(
+            recovery.clone(),
+            Some(gate.clone()),
+            Policy { can_ask, keeps_only_wanted },
+        );
         let bar = ProgressBar::hidden().with_message("starting");
         let own_load = archive.is_some().then(|| bar.clone());
         let setup = Setup {
@@ -118,6 +128,8 @@ impl Node {
             max_lag: options.max_lag,
             is_strict: options.is_strict,
             has_relay,
+            can_ask,
+            authoritative_sources,
             is_on_demand,
             target: options.target,
             own_load: Box::new(move || {
@@ -138,9 +150,8 @@ impl Node {
             role: leadership.role(),
         });
         let duties = Duties {
-            recovery: recovery.clone(),
+            coverage: coverage.clone(),
             ingest: ingest.clone(),
-            mirror,
             watched,
             log_retention: options.log_retention,
             keeps_only_wanted,
@@ -157,14 +168,12 @@ impl Node {
         if is_on_demand || backfill.is_none() {
             may_stream.cancel();
         }
-        if is_on_demand {
+        let counters = lookup.counters.clone();
+        let sieve = Sieve::new(lookup, coverage.clone());
+        if can_ask {
             front.spawn(
                 "the wanted accounts",
-                demand::pass_on_wishes(coverage.clone(), ingest.clone()),
-            );
-            front.spawn(
-                "the known accounts",
-                demand::look_after_accounts(coverage.clone(), ingest.clone()),
+                requests::pass_on(sieve.lookup.clone(), ingest.clone()),
             );
         }
         if let Some(backfill) = backfill {
@@ -174,8 +183,6 @@ impl Node {
             may_stream.cancelled().await;
             duties.run(role).await
         });
-        let counters = lookup.counters.clone();
-        let sieve = Sieve::new(lookup, coverage.clone());
         Ok(Self { sieve, coverage, counters, ingest, leadership, front, back })
     }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     coverage::Caveats,
+    error::Missing,
     graph::Flags,
     lookup::{Answer, Pair},
 };
@@ -15,6 +16,8 @@ pub struct Checked {
     pub matches: Vec<(usize, Match)>,
     /// Why the answer may be incomplete. These were allowed.
     pub caveats: Caveats,
+    /// The accounts that were needed and are not known.
+    pub missing: Vec<Missing>,
     /// The answer is at least as fresh as this entry of the change log.
     pub position: u64,
 }
@@ -27,19 +30,28 @@ pub enum Match {
     Related(Flags),
     /// The item names no DID.
     Invalid,
-    /// Its account has not been fetched yet, or its server cannot be reached.
+    /// We hold no block between them, but one of the two accounts is not known.
     NotKnown,
 }
 
 impl Checked {
     #[inline]
     pub(crate) fn new(answer: &Answer, invalid: &[usize], caveats: Caveats) -> Self {
-        let related = answer.matches.iter().map(|&(index, flags)| (index, Match::Related(flags)));
+        let related = answer
+            .matches
+            .iter()
+            .filter(|(index, _)| answer.unknown.binary_search(index).is_err())
+            .map(|&(index, flags)| (index, Match::Related(flags)));
         let mut matches: Vec<_> =
             related.chain(invalid.iter().map(|&index| (index, Match::Invalid))).collect();
         matches.extend(answer.unknown.iter().map(|&index| (index, Match::NotKnown)));
         matches.sort_by_key(|&(index, _)| index);
-        Self { matches, caveats, position: answer.position }
+        Self {
+            matches,
+            caveats: caveats | answer.caveats,
+            missing: answer.missing.clone(),
+            position: answer.position,
+        }
     }
 }
 

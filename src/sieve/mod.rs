@@ -50,7 +50,7 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Sieve {
-    lookup: Arc<Lookup>,
+    pub(crate) lookup: Arc<Lookup>,
     coverage: Arc<Coverage>,
     /// `None` where something else runs the node.
     running: Option<Arc<Running>>,

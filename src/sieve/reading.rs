@@ -2,14 +2,21 @@
 
 use std::time::Duration;
 
+use foldhash::HashSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
 use super::Sieve;
 use crate::{
     coverage::{Caveats, Coverage},
-    error::{Error, ErrorKind},
-    graph::{Flags, Parts},
-    lookup::{Answer, Lookup, Pair, Path},
+    error::{Error, ErrorKind, Missing},
+    gate::Remark,
+    graph::{Conditions, Flags, Need, Needs, Outlook, Priority},
+    lookup::{Answer, Lookup, Pair, Path, needs_of},
     store::Position,
 };
+
+/// A request may be lost by a failing store, with no new position to show it.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What to report, and on which terms. Make one from [`Flags`].
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +46,7 @@ impl Ask {
         Self { allowed: self.allowed | caveats, ..self }
     }
 
-    /// How long to wait for accounts that are being fetched on demand: two seconds by default, and 30 at most.
+    /// How long to wait for accounts that are being fetched: two seconds by default, and 30 at most.
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait: wait.min(Duration::from_secs(30)), ..self }
     }
@@ -50,14 +57,17 @@ impl Ask {
     }
 }
 
-/// Leave to read, for one request.
+/// Permission to read, for one request.
 pub struct Reading<'a> {
     lookup: &'a Lookup,
     coverage: &'a Coverage,
     wait: Duration,
+    allows_unknown: bool,
     pub flags: Flags,
     /// To be given with the answer.
     pub caveats: Caveats,
+    /// Likewise: what a listing or an explanation lacks.
+    pub missing: Vec<Missing>,
 }
 
 impl Sieve {
@@ -72,21 +82,26 @@ impl Sieve {
             lookup: &self.lookup,
             coverage: &self.coverage,
             wait: ask.wait,
+            allows_unknown: self.coverage.allows_unknown(ask.allowed),
+            missing: Vec::new(),
             flags: ask.flags,
             caveats,
         })
     }
 
-    /// For a listing of what one account has published in these parts, or with `None` of what anyone has.
+    /// For a listing of what one account has published, or with `None` of what anyone has.
     #[doc(hidden)]
     pub async fn enter_to_list(
         &self,
         ask: Ask,
-        author: Option<(&str, Parts)>,
+        author: Option<Need<'_>>,
     ) -> Result<Reading<'_>, Error> {
         let mut reading = self.enter(ask).await?;
         match author {
-            Some(author) => reading.knowing_all(&[author], async || Ok(())).await?,
+            Some(author) => {
+                let missing = reading.wait_for_all(&[author]).await?;
+                reading.go_without(missing)?;
+            }
             None => reading.caveats |= self.coverage.admit_network(ask.allowed)?,
         }
         Ok(reading)
@@ -107,7 +122,8 @@ impl Sieve {
         self.coverage.readiness()?;
         let flags =
             if self.coverage.verdict().has_all_mutes { flags } else { flags & Flags::BLOCKS };
-        let reading = self.enter(Ask::from(flags).wait(Duration::ZERO)).await?;
+        let mut reading = self.enter(Ask::from(flags).wait(Duration::ZERO)).await?;
+        reading.allows_unknown = false;
         match reading.caveats.names().next() {
             Some(name) => Err(Error::new(
                 ErrorKind::Incomplete(reading.caveats),
@@ -118,84 +134,154 @@ impl Sieve {
     }
 }
 
-fn not_known(did: &str) -> Error {
-    let cause = "is not known yet: it, or a list that it subscribes to, is being fetched or cannot be reached";
-    Error::new(ErrorKind::NotKnown, format!("{did} {cause}"))
+/// Whether these flags answer the question, whatever else may be true of the pair.
+fn settles(found: Flags, asked: Flags) -> bool {
+    found.intersects(if asked.intersects(Flags::BLOCKS) { Flags::BLOCKS } else { Flags::MUTES })
+}
+
+fn is_coming(remarks: &[Remark]) -> bool {
+    remarks.iter().any(|remark| remark.outlook == Outlook::Coming)
+}
+
+/// Those that are not known, each once.
+fn unknown_needs<'a>(needs: &[Need<'a>], remarks: &[Remark]) -> Vec<Need<'a>> {
+    let mut met = HashSet::default();
+    let unknown = remarks.iter().filter(|remark| remark.outlook != Outlook::Known);
+    unknown
+        .map(|remark| needs[remark.index])
+        .filter(|need| met.insert((need.did, need.needs.bits())))
+        .collect()
 }
 
 impl Reading<'_> {
-    /// Fails unless every pair is known.
+    /// Fails unless every pair has an answer.
     pub async fn check(&self, pairs: &[Pair<'_>]) -> Result<Answer, Error> {
         let answer = self.check_page(pairs, None).await?;
-        match answer.unknown.first().map(|&index| pairs[index]) {
-            Some((actor, other)) => Err(not_known(&format!("{actor} or {other}"))),
-            None => Ok(answer),
-        }
+        if answer.unknown.is_empty() { Ok(answer) } else { Err(Error::not_known(answer.missing)) }
     }
 
-    /// Answers for the pairs that are known, and names the rest. Fails if their `viewer` is not known.
+    /// Answers for the pairs that it can, and names the rest. Fails if their `viewer` is not known and
+    /// nothing that we hold can be reported.
     #[inline]
     pub async fn check_page(
         &self,
         pairs: &[Pair<'_>],
         viewer: Option<&str>,
     ) -> Result<Answer, Error> {
-        match self.coverage.verdict().by_account.is_some() && !self.flags.is_empty() {
-            true => Box::pin(self.check_by_account(pairs, viewer)).await,
-            false => self.lookup.check(pairs, self.flags).await,
+        let conditions = self.coverage.conditions();
+        let (answer, remarks) = self.lookup.check(pairs, self.flags, &conditions).await?;
+        if remarks.is_empty() {
+            return Ok(answer);
         }
+        Box::pin(self.finish_page(pairs, viewer, answer, remarks)).await
     }
 
-    async fn check_by_account(
+    async fn finish_page(
         &self,
         pairs: &[Pair<'_>],
         viewer: Option<&str>,
+        mut answer: Answer,
+        mut remarks: Vec<Remark>,
     ) -> Result<Answer, Error> {
-        let needs_others = self.flags.intersects(Flags::BLOCKED_BY | Flags::BLOCKED_BY_LIST);
-        let (mut needs, mut last) = (Vec::with_capacity(1 + pairs.len()), "");
-        for &(actor, other) in pairs.iter().filter(|pair| !pair.1.is_empty()) {
-            let previous: &str = std::mem::replace(&mut last, actor);
-            needs.extend((!std::ptr::eq(previous, actor)).then_some((actor, Parts::BLOCKS)));
-            needs.extend(needs_others.then_some((other, Parts::BLOCKS)));
+        let (needs, deadline) = (needs_of(pairs, self.flags), Instant::now() + self.wait);
+        self.request(&needs, &remarks);
+        while is_coming(&remarks) && Instant::now() < deadline {
+            self.wait_until(deadline, &unknown_needs(&needs, &remarks)).await?;
+            (answer, remarks) =
+                self.lookup.check(pairs, self.flags, &self.coverage.conditions()).await?;
+            self.request(&needs, &remarks);
         }
-        let (mut answer, unknown) = self
-            .coverage
-            .knowing(&needs, self.wait, || self.lookup.check(pairs, self.flags))
-            .await?;
-        if !unknown.is_empty() {
-            let unknown =
-                foldhash::HashSet::from_iter(unknown.into_iter().map(|index| needs[index].0));
-            viewer
-                .filter(|viewer| unknown.contains(viewer))
-                .map_or(Ok(()), |viewer| Err(not_known(viewer)))?;
-            let is_unknown = |&index: &usize| {
-                unknown.contains(pairs[index].0) || needs_others && unknown.contains(pairs[index].1)
-            };
-            answer.unknown.extend((0..pairs.len()).filter(is_unknown));
-            answer.matches.retain(|(index, _)| !is_unknown(index));
+        let unknown = unknown_needs(&needs, &remarks);
+        if unknown.is_empty() {
+            return Ok(answer);
         }
+        answer.missing = self.lookup.missing(&unknown, &self.coverage.conditions()).await?;
+        let unknown = HashSet::from_iter(unknown.iter().map(|need| (need.did, need.needs.bits())));
+        let (of_actor, of_other) = Needs::of(self.flags);
+        let is_unknown = |did: &str, needs: Needs| unknown.contains(&(did, needs.bits()));
+        for (index, &(actor, other)) in pairs.iter().enumerate() {
+            // Nobody blocks or mutes themselves.
+            if actor != other && (is_unknown(actor, of_actor) || is_unknown(other, of_other)) {
+                answer.incomplete.push(index);
+            }
+        }
+        if self.allows_unknown {
+            answer.caveats = Caveats::NOT_KNOWN;
+            return Ok(answer);
+        }
+        if viewer.is_some_and(|viewer| is_unknown(viewer, of_actor)) && answer.matches.is_empty() {
+            return Err(Error::not_known(answer.missing));
+        }
+        let is_open = |index: &usize| !settles(answer.found(*index), self.flags);
+        answer.unknown = answer.incomplete.iter().copied().filter(is_open).collect();
         Ok(answer)
     }
 
     /// Every path between two accounts, void ones too.
-    pub async fn explain(
-        &self,
-        pair: Pair<'_>,
-        asked: Flags,
-    ) -> Result<(Position, Vec<Path>), Error> {
-        self.knowing_all(&[(pair.0, Parts::BLOCKS), (pair.1, Parts::BLOCKS)], || {
-            self.lookup.explain(pair, asked)
-        })
-        .await
+    pub async fn explain(&mut self, pair: Pair<'_>) -> Result<(Position, Vec<Path>), Error> {
+        let missing = self.wait_for_all(&needs_of(&[pair], self.flags)).await?;
+        let (position, paths) = self.lookup.explain(pair, self.flags).await?;
+        if settles(Path::answer(&paths), self.flags) && !self.allows_unknown {
+            self.missing = missing;
+        } else {
+            self.go_without(missing)?;
+        }
+        Ok((position, paths))
     }
 
-    async fn knowing_all<T, F: Future<Output = Result<T, Error>>>(
+    fn go_without(&mut self, missing: Vec<Missing>) -> Result<(), Error> {
+        if missing.is_empty() {
+            return Ok(());
+        }
+        if !self.allows_unknown {
+            return Err(Error::not_known(missing));
+        }
+        self.caveats |= Caveats::NOT_KNOWN;
+        self.missing = missing;
+        Ok(())
+    }
+
+    /// Returns what is still missing after the wait. What is read from here on has all the rest.
+    async fn wait_for_all(&self, needs: &[Need<'_>]) -> Result<Vec<Missing>, Error> {
+        self.wait_until(Instant::now() + self.wait, needs).await?;
+        let conditions = self.coverage.conditions();
+        let remarks = self.look(needs, &conditions).await?;
+        self.lookup.missing(&unknown_needs(needs, &remarks), &conditions).await
+    }
+
+    /// Waits for as long as any of these may be about to come.
+    async fn wait_until(&self, deadline: Instant, needs: &[Need<'_>]) -> Result<(), Error> {
+        let mut positions = self.coverage.mirror.positions();
+        let waiting = async {
+            while is_coming(&self.look(needs, &self.coverage.conditions()).await?) {
+                let _ = timeout(LOOK_INTERVAL, positions.changed()).await;
+                // Each look costs as much as the page, and entries may come by the hundred a second.
+                sleep(Duration::from_micros(needs.len() as u64 * 10)).await;
+            }
+            Ok(())
+        };
+        timeout_at(deadline, waiting).await.unwrap_or(Ok(()))
+    }
+
+    async fn look(
         &self,
-        needs: &[(&str, Parts)],
-        read: impl Fn() -> F,
-    ) -> Result<T, Error> {
-        let (found, unknown) = self.coverage.knowing(needs, self.wait, read).await?;
-        unknown.first().map_or(Ok(found), |&index| Err(not_known(needs[index].0)))
+        needs: &[Need<'_>],
+        conditions: &Conditions,
+    ) -> Result<Vec<Remark>, Error> {
+        let remarks = self.lookup.remarks(needs, conditions).await?;
+        self.request(needs, &remarks);
+        Ok(remarks)
+    }
+
+    fn request(&self, needs: &[Need<'_>], remarks: &[Remark]) {
+        if !self.coverage.conditions().can_ask {
+            return;
+        }
+        for remark in remarks.iter().filter(|remark| remark.needs_request) {
+            let is_awaited = remark.outlook != Outlook::Known && !self.wait.is_zero();
+            let priority = if is_awaited { Priority::Awaited } else { Priority::Background };
+            self.coverage.requests.add([needs[remark.index]], priority);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::wire::Decoded;
-use crate::graph::{Micros, SourceState};
+use crate::graph::{Event, Micros, SourceState};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -132,7 +132,9 @@ impl Health {
 
     pub(super) fn note_losses(&self, decoded: &Decoded) {
         decoded.refused.iter().for_each(|cause| self.reject(cause));
-        self.unknown_statuses.fetch_add(decoded.unknown_statuses, Relaxed);
+        let unknown =
+            decoded.events.iter().filter(|event| matches!(event, Event::Throttled { .. }));
+        self.unknown_statuses.fetch_add(unknown.count() as u64, Relaxed);
     }
 
     /// How much of the stream has been stored, or has been quiet, since this process started. A

@@ -1,8 +1,6 @@
 //! What a consumer does to a message's events before they are stored, by what only it knows: who
 //! sent them, and what came before them on the socket.
 
-use std::time::Duration;
-
 use foldhash::HashMap;
 
 use super::{
@@ -10,11 +8,9 @@ use super::{
     chains::Chains,
     wire::{self, Decoded, Envelope},
 };
-use crate::graph::{Account, Did, Event, Micros, Repair, Resync, Rev, Status};
+use crate::graph::{Did, Event, Micros, Rev, Status};
 
 const STATUSES_REMEMBERED: usize = 100_000;
-/// Leaves room between two of a firehose's events for the dates of the fetches that begin there.
-const LEAST_STEP: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
 pub struct Intake {
@@ -38,17 +34,14 @@ impl Intake {
         }
     }
 
-    /// A firehose's times are those of each account's own host, which may be wrong, or change with
-    /// a move. Its events are dated instead by one clock that keeps their order.
+    /// A firehose's times are those of each account's own host, which may be wrong. The stream's own
+    /// time never goes back, and is never ahead of ours.
     fn date(&mut self, claimed: Micros, events: &mut [Event]) -> Micros {
-        self.clock = self.clock.plus(LEAST_STEP).max(claimed.min(Micros::now()));
+        self.clock = self.clock.next().max(claimed.min(Micros::now()));
         for event in events {
             match event {
                 Event::Record { record, .. } => record.seen = self.clock,
-                Event::Resync { resync, .. } => resync.time = self.clock,
-                Event::Account { account, .. } => {
-                    *account = Account::with_status(account.status, Some(claimed), self.clock)
-                }
+                Event::Status { stamp, .. } => stamp.time = stamp.time.min(self.clock),
                 _ => {}
             }
         }
@@ -69,22 +62,22 @@ impl Intake {
             envelope.time = envelope.time.map(|claimed| self.date(claimed, &mut events));
         }
         let broken = envelope.commit.as_ref().filter(|commit| self.chains.is_broken_by(commit));
-        let mut refetch = broken.map(|commit| (commit.did.clone(), commit.rev));
+        let mut doubted = broken.map(|commit| commit.did.clone());
         events.retain(|event| match event {
             Event::Label(label) if endpoint.foreign_labelers.contains(&label.src) => {
                 health.reject("a label claims to be from an authoritative labeler on another host");
                 false
             }
-            Event::Account { did, account } if account.status_seq > 0 => {
-                self.is_latest(did, account.status_seq)
+            Event::Status { did, stamp, .. } if stamp.number > 0 => {
+                self.is_latest(did, stamp.number)
             }
-            Event::Account { did, account } => {
+            Event::Status { did, status, .. } => {
                 // Jetstream may lack the records of an account that has moved, or was away during its crawl.
                 if endpoint.can_fetch
                     && endpoint.protocol.is_jetstream()
-                    && account.status == Status::Active
+                    && *status == Status::Active
                 {
-                    refetch = Some((did.clone(), Rev::default()));
+                    doubted = Some(did.clone());
                 }
                 true
             }
@@ -98,17 +91,12 @@ impl Intake {
                 self.resent.clear();
             }
             if self.resent.insert(key.author.clone(), record.rev) != Some(record.rev) {
-                let resync = Resync { rev: record.rev, time: record.seen, repair: Repair::Doubt };
-                events.insert(0, Event::Resync { did: key.author.clone(), resync });
+                events.insert(0, Event::MaybeWhole { did: key.author.clone(), rev: record.rev });
             }
         }
-        if let Some((did, rev)) = refetch {
-            let time = envelope.time.unwrap_or_else(Micros::now);
-            // First, so that the commit counts as new whatever its revision.
-            events.insert(
-                0,
-                Event::Resync { did, resync: Resync { rev, time, repair: Repair::Refetch } },
-            );
+        events.extend(doubted.map(|did| Event::Doubt { did }));
+        if endpoint.can_fetch {
+            events.extend(envelope.identity.take().map(|did| Event::Identity { did }));
         }
         (events, envelope)
     }

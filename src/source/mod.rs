@@ -15,7 +15,6 @@ mod health;
 mod intake;
 pub mod labelers;
 mod lag;
-pub mod repos;
 pub mod resume;
 pub mod socket;
 pub mod wire;
@@ -26,7 +25,7 @@ pub use endpoint::{Endpoint, Protocol};
 pub use health::Health;
 pub use resume::Resume;
 
-use crate::graph::{Event, Micros, Notes, Repair};
+use crate::graph::{Event, Notes};
 
 /// The protocol's limit on one message, also applied to one line of a file.
 pub const MAX_MESSAGE_BYTES: usize = 5 << 20;
@@ -63,6 +62,6 @@ pub trait Sink: Send + Sync {
     }
 
     async fn notes(&self) -> anyhow::Result<Notes>;
-    /// Finishes the resyncs of this kind that began at or before `until`.
-    async fn settle(&self, repair: Repair, until: Micros) -> anyhow::Result<()>;
+    /// Ends the replacements that an archive has begun.
+    async fn settle(&self) -> anyhow::Result<()>;
 }

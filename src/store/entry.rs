@@ -13,8 +13,8 @@ use crate::{
 };
 
 const FIRST_FORMAT: u8 = 1;
-/// It only adds to format 2.
-const FORMAT: u8 = 3;
+/// One reader serves it and formats 2 and 3.
+const FORMAT: u8 = 4;
 
 /// An entry's number. The first is 1.
 pub type Position = u64;
@@ -86,19 +86,19 @@ impl Entry {
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         match bytes {
-            [2 | FORMAT, body @ ..] => {
+            [2..=FORMAT, body @ ..] => {
                 let input = &mut Reader(body);
                 Ok(Self {
                     mark: Mark { position: input.wide()?, id: input.wide()? },
                     previous_id: input.wide()?,
                     written: Micros(input.wide()? as i64),
-                    changes: input.list(Reader::change)?,
+                    changes: input.list(Reader::change)?.into_iter().flatten().collect(),
                 })
             }
             [FIRST_FORMAT, body @ ..] => {
                 let (mark, previous_id, written, changes): (_, _, _, Vec<first::Change>) =
                     first::read(body)?;
-                let changes = changes.into_iter().map(Into::into).collect();
+                let changes = changes.into_iter().filter_map(first::Change::upgrade).collect();
                 Ok(Self { mark, previous_id, written, changes })
             }
             [version, ..] if *version > FORMAT => Err(StoreError::Unusable(format!(

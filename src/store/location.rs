@@ -23,7 +23,10 @@ impl Location {
         let folder = self.data_dir.clone();
         let open = if self.is_small { Embedded::open_small } else { Embedded::open };
         let opened = tokio::task::spawn_blocking(move || open(&folder)).await?;
-        Ok(Arc::new(opened.with_context(|| format!("could not open {}", self.data_dir.display()))?))
+        let store =
+            opened.with_context(|| format!("could not open {}", self.data_dir.display()))?;
+        super::upgrade::upgrade(&store, store.earlier_resyncs()?).await?;
+        Ok(Arc::new(store))
     }
 
     /// For a command that only reads, where a mistyped folder must not pass for an empty store.

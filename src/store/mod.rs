@@ -6,6 +6,7 @@ mod location;
 mod retry;
 mod scan;
 mod scylla;
+mod upgrade;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
@@ -21,7 +22,7 @@ use crate::{
     format::bytes::Malformed,
     graph::{
         Account, Change, Collection, Did, Edge, EdgeKind, EdgeRef, Label, LabelKey, Link, Micros,
-        Notes, Offer, Record, RecordKey, Resync, SourceState, SyntaxError,
+        Notes, Offer, Record, RecordKey, SourceState, SyntaxError,
     },
 };
 
@@ -225,8 +226,6 @@ pub trait Rows: Send + Sync {
     ) -> Result<Vec<(RecordKey, Record)>>;
 
     async fn accounts(&self, dids: &[Did]) -> Result<Vec<Account>>;
-    /// Each account's resyncs that await their replacement records.
-    async fn resyncs(&self, dids: &[Did]) -> Result<Vec<Vec<Resync>>>;
     /// Up to `limit` of the links behind each edge.
     async fn links(&self, edges: &[Edge], limit: usize) -> Result<Vec<Vec<Link>>>;
 

@@ -6,7 +6,7 @@ use futures_util::{
 };
 
 use super::{Patience, Result, Scans, retry};
-use crate::graph::{Account, Did, Label, Link, Record, RecordKey, Resync};
+use crate::graph::{Account, Did, Label, Link, Record, RecordKey};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Table {
@@ -14,7 +14,6 @@ pub enum Table {
     Edges,
     ListLinks,
     Accounts,
-    Resyncs,
     Labels,
 }
 
@@ -23,7 +22,6 @@ pub enum Row {
     Record(RecordKey, Record),
     Link(Link),
     Account(Did, Account),
-    Resync(Did, Resync),
     Label(Box<Label>),
 }
 

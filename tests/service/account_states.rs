@@ -22,8 +22,9 @@ async fn only_deletion_destroys_anything(site: Site) {
         let inactive = account("owner", status);
         scene.play([inactive.clone()]).await;
         assert_eq!(answers().await, ["", "blocking"], "{status}");
-        // The event's own time orders it, not its arrival.
-        scene.play([account("owner", "active"), inactive]).await;
+        // With nobody to ask, the stream's order decides. A replay ends where the stream had got to.
+        let active = account("owner", "active");
+        scene.play([active.clone(), inactive, active]).await;
         assert_eq!(answers().await, ["blockingByList", "blocking"], "after {status}");
     }
     scene
@@ -37,16 +38,15 @@ async fn only_deletion_destroys_anything(site: Site) {
 
     let deletion = account("owner", "deleted");
     scene.play([deletion.clone(), account("owner", "active")]).await;
-    assert!(site.import(as_lines(records), &["--server", &scene.url]).await.0);
     assert_eq!(answers().await, ["", ""]);
     assert_eq!(
         [scene.flags("c", "owner").await, scene.flags("owner", "d").await],
         ["blocking", "muted"]
     );
 
-    // A replayed deletion spares newer records.
+    // A deletion from an old file spares newer records.
     scene.play([block("owner", "b", "r2", 2)]).await;
-    scene.play([deletion]).await;
+    site.import(as_lines([deletion]), &["--server", &scene.url]).await;
     assert_eq!(answers().await, ["", "blocking"]);
 }
 

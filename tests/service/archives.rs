@@ -256,9 +256,12 @@ async fn an_archive_is_whole_only_with_the_independent_servers() {
         (&status["coverage"]["unreachableServers"], &status["accounts"]["unreachable"]),
         (&json!([names[1]]), &json!(1))
     );
+    assert_eq!(instance.flags(&moved, "b").await, "blocking");
+    let (_, refusal) =
+        instance.call(Method::GET, &format!("/v1/blocked?by={late}&subject={moved}"), None).await;
     assert_eq!(
-        [instance.flags(&moved, "b").await, instance.flags(&late, "b").await],
-        ["blocking", ""]
+        refusal["notKnown"],
+        json!([{"did": late, "cause": "unreachable", "server": second.url}])
     );
     is_back.store(true, Relaxed);
     instance
@@ -287,11 +290,8 @@ async fn pages_are_answered_by_fetching_until_the_load_is_whole() {
     let socket = host.socket(V2);
     let instance = site
         .serve_by_default(
-            &[
-                &["--stream", &socket, "--backfill", "--quiet-stream", "--stream-mutes"],
-                &servers.flags()[..],
-            ]
-            .concat(),
+            &[&["--stream", &socket, "--backfill", "--stream-mutes"], &servers.flags()[..]]
+                .concat(),
         )
         .await;
     eventually(async || {

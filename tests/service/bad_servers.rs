@@ -20,17 +20,22 @@ use crate::{
     },
 };
 
+/// Counts the calls for records.
 async fn counting(
     answer: impl Fn(Call, usize) -> Response + Send + Sync + 'static,
 ) -> (Upstream, Arc<AtomicUsize>) {
     let calls = Arc::<AtomicUsize>::default();
     let counted = calls.clone();
-    (Upstream::new(None, move |call| answer(call, counted.fetch_add(1, Relaxed))).await, calls)
+    let answer = move |call: Call| match &*call.method {
+        "getRepoStatus" => Json(json!({"active": true})).into_response(),
+        _ => answer(call, counted.fetch_add(1, Relaxed)),
+    };
+    (Upstream::new(None, answer).await, calls)
 }
 
 fn page_of(did: &str, call: &Call, cursor: Option<usize>) -> Response {
     let uri = format!("at://{did}/{}/r", call.query.get("collection").map_or("", |name| name));
-    Json(json!({"records": [{"uri": uri, "value": {"subject": plc("v")}}], "cursor": cursor.map(|cursor| cursor.to_string())})).into_response()
+    Json(json!({"records": [{"uri": uri, "value": {"$type": "app.bsky.graph.block", "subject": plc("v")}}], "cursor": cursor.map(|cursor| cursor.to_string())})).into_response()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -151,6 +156,11 @@ async fn a_rate_limit_is_waited_out_and_its_end_is_kept_for_pages() {
 async fn a_directory_that_is_no_directory_makes_nobody_known() {
     let (site, wrong) =
         (Site::embedded().await, Upstream::new(None, |_| StatusCode::NOT_FOUND).await);
-    let scene = Scene::new(&site, V2, &["--on-demand", "--directory", &wrong.url]).await;
+    let scene = Scene::new(
+        &site,
+        V2,
+        &["--on-demand", "--strict", "--quiet-stream", "--directory", &wrong.url],
+    )
+    .await;
     assert_eq!(verdict(&scene, "a", "b", "30s").await, "NotKnown");
 }

@@ -235,12 +235,15 @@ async fn a_backfill_into_a_store_in_use_brings_removals_too() {
 
     for (actor, other, expected) in [
         ("changed", "s3", ""),
-        ("moved", "s3", ""),
+        // Its revisions have fallen, so only a fetch can tell. Until then the block is kept.
+        ("moved", "s3", "blocking"),
         ("changed", "new", "blocking"),
         ("moved", "s4", "blocking"),
     ] {
         assert_eq!(instance.flags(actor, other).await, expected, "{actor} and {other}");
     }
+    let explanation = instance.get("/v1/explain?actor=did:web:moved&other=did:web:changed").await;
+    assert_eq!(explanation["stuck"].as_array().unwrap().len(), 1, "{explanation}");
     assert_eq!(instance.status().await["coverage"]["backfilled"], true);
 }
 
@@ -360,16 +363,20 @@ async fn a_replica_finishes_the_backfill_of_a_killed_writer_on_cql() {
 
 /// 0.2.0 was killed while it wrote the rows of `simulate --edges 1000`, having read all of its archive.
 #[tokio::test(flavor = "multi_thread")]
-async fn an_archive_that_the_last_release_had_read_is_not_downloaded_again() {
-    let (site, host) =
-        (Site::embedded().await, Upstream::new(None, |_| reqwest::StatusCode::UNAUTHORIZED).await);
+async fn an_archive_that_an_earlier_release_left_half_written_is_loaded_afresh() {
+    let site = Site::embedded().await;
     crate::released_formats::unpack(
         &fixture_path("cases/archive-half-written-by-0.2.0.tar.gz"),
         &site,
     )
     .await;
-    let (_, output) = run(site.command("backfill", &["--jetstream", &host.url])).await;
-    assert!(!site.path().join("load").exists(), "{output}");
+    let mut simulate = blocksieve();
+    simulate.args(["simulate", "--edges", "1000", "--listen", "127.0.0.1:0"]);
+    let network = Process::spawn(simulate);
+    let host = network.logged("streaming on ws").await.replace("/subscribe", "");
+    let (succeeded, output) =
+        run(site.command("backfill", &["--jetstream", &format!("http{host}")])).await;
+    assert!(succeeded && !site.path().join("load").exists(), "{output}");
     let instance = site.serve(&[]).await;
     assert_eq!(instance.status().await["coverage"]["backfilled"], true);
     verify(&instance, "1000").await;

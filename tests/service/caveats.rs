@@ -168,11 +168,11 @@ async fn what_is_not_applied_is_counted_by_cause() {
     let scene = Scene::new(&site, V1, &[]).await;
     let stale = account("a", "deactivated");
     let repeat = block("a", "b", "r1", 5);
-    let events =
-        [repeat.clone(), repeat, delete("a", "block", "r1", 4), account("a", "active"), stale];
+    let events = [repeat.clone(), repeat, delete("a", "block", "r1", 4), account("a", "active")];
     scene
         .play(events.into_iter().chain([account("a", "throttled"), block("a", "b", "bad key", 1)]))
         .await;
+    site.import(as_lines([stale]), &["--server", &scene.url]).await;
     let expected = json!({"olderRevision": 1, "olderStatus": 1, "noOriginal": 0, "unknownStatus": 1, "malformed": 1, "beforeResync": 0, "beforeDeletion": 0});
     scene.until(|status| status["dropped"] == expected).await;
 }

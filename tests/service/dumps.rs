@@ -181,7 +181,7 @@ async fn a_damaged_dump_is_refused_with_its_cause_and_claims_nothing() {
             &|| write(&manifest, text.replace(BLOCKS, outside.to_str().unwrap()).as_bytes()),
             "outside",
         ),
-        (&|| write(&manifest, text.replace(r#"Dump": 1"#, r#"Dump": 2"#).as_bytes()), "upgrade"),
+        (&|| write(&manifest, text.replace(r#"Dump": 2"#, r#"Dump": 3"#).as_bytes()), "upgrade"),
         (&|| std::fs::remove_file(&manifest).unwrap(), "no whole dump"),
     ];
     for (damage, cause) in damages {

@@ -227,14 +227,18 @@ fn random_change(random: &mut fastrand::Rng) -> Change {
         0 => {
             return Change::Account {
                 did: name(0),
-                account: Account::with_status(Status::Deleted, None, Micros(500)),
+                account: Account {
+                    status: Status::Deleted,
+                    deleted_at: Micros(500),
+                    ..Account::default()
+                },
             };
         }
         1..200 => (Collection::ListBlock, Body::ListBlock { list }),
         200..400 => (Collection::ListItem, Body::ListItem { list, subject }),
         _ => (Collection::Block, Body::Block { subject }),
     };
-    let record = Some(Record { rev: Rev(1), seen: time, body: Some(body) });
+    let record = Some(Record::new(Rev(1), time, Some(body)));
     let (old, new) = if random.bool() { (None, record) } else { (record, None) };
     Change::Record {
         key: RecordKey::new(author, collection, "r".parse().unwrap()),

@@ -18,6 +18,7 @@ mod commands;
 mod damage;
 mod dataplane;
 mod decoders;
+mod doubts;
 mod dumps;
 mod feed;
 mod following;

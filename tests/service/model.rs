@@ -247,14 +247,25 @@ async fn try_case(
     case: &Case,
 ) -> (Service, Result<(), TestCaseError>) {
     let (names, mut random) = (Names(fastrand::u64(..)), fastrand::Rng::with_seed(case.disorder));
-    let mut events: Vec<_> =
-        case.steps.iter().zip(1..).filter_map(|(step, number)| names.event(step, number)).collect();
+    let all = case.steps.iter().zip(1..).filter_map(|(step, number)| names.event(step, number));
+    // What a deletion erases goes by the order of arrival, so the events of such an account keep theirs.
+    let deleted = Vec::from_iter(case.steps.iter().filter_map(|step| match step {
+        Step::Status { account, status: "deleted" } => Some(names.account(*account)),
+        _ => None,
+    }));
+    let (in_order, mut events): (Vec<_>, Vec<_>) =
+        all.partition(|event| deleted.contains(&event.author().unwrap().to_string()));
     events.extend(events.clone().into_iter().filter(|_| random.bool()));
     random.shuffle(&mut events);
+    let mut places = Vec::from_iter(in_order.iter().map(|_| random.usize(..=events.len())));
+    places.sort();
+    for (event, place) in in_order.into_iter().zip(places).rev() {
+        events.insert(place, event);
+    }
     let mut mutes = case.mutes.iter().map(|mute| names.mute(mute));
 
     while !events.is_empty() || mutes.len() > 0 {
-        let mut batch = events.split_off(events.len().saturating_sub(random.usize(1..30)));
+        let mut batch = Vec::from_iter(events.drain(..events.len().min(random.usize(1..30))));
         batch.extend(mutes.by_ref().take(random.usize(..4)));
         service.api.ingest.submit(Arc::new(batch), None).await.unwrap();
         match random.u8(..16) {

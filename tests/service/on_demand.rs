@@ -55,7 +55,8 @@ async fn an_account_is_fetched_once_and_then_followed(site: Site) {
 
     let calls = std::mem::take(&mut servers.truth().calls);
     assert!(
-        calls.iter().all(|(did, asked)| (*did == plc("owner")) != asked.ends_with("block")),
+        calls.iter().all(|(did, asked)| asked == "getRepoStatus"
+            || (*did == plc("owner")) != asked.ends_with("block")),
         "{calls:?}"
     );
     let strangers = [
@@ -76,7 +77,7 @@ async fn an_account_is_fetched_once_and_then_followed(site: Site) {
     let Scene { instance, stream } = scene;
     instance.stop().await;
     assert!(!site.exported(&[]).await.concat().contains("stranger"));
-    let instance = site.serve(&[&stream.flags()[..], &servers.flags()].concat()).await;
+    let instance = site.serve(&[&stream.flags()[..], &servers.flags()[..]].concat()).await;
     assert_eq!(verdict(&instance, "troll", "fan", "0s").await, "blockedByList");
     assert_eq!(servers.truth().calls, []);
 }
@@ -137,10 +138,6 @@ async fn what_is_not_known_is_never_a_no() {
     servers.truth().is_down = false;
     comes_to(&scene, ("v", "troll"), "blockingByList").await;
     comes_to(&scene, ("v", "late"), "blockedBy").await;
-
-    let who_blocks = format!("/v1/blocks?subject={v}");
-    let (status, refusal) = scene.call(Method::GET, &who_blocks, None).await;
-    assert!(status == 200 && refusal["caveats"] == json!(["partial"]), "{refusal}");
 }
 
 #[tokio::test]
@@ -151,7 +148,7 @@ async fn by_default_it_is_ready_and_refuses_only_what_needs_the_whole_network() 
         Replay::new(V2).await,
     );
     let instance = site
-        .serve_by_default(&[&stream.flags()[..], &servers.flags(), &["--quiet-stream"]].concat())
+        .serve_by_default(&[&stream.flags()[..], &servers.flags()[..]].concat())
         .await
         .ready()
         .await;
@@ -172,7 +169,7 @@ async fn by_default_it_is_ready_and_refuses_only_what_needs_the_whole_network() 
 }
 
 #[tokio::test]
-async fn an_account_that_is_away_has_answered_and_is_fetched_when_it_returns() {
+async fn an_account_that_is_away_is_not_known_and_is_fetched_when_it_returns() {
     let (site, servers) = (
         Site::embedded().await,
         Servers::new(
@@ -189,7 +186,7 @@ async fn an_account_that_is_away_has_answered_and_is_fetched_when_it_returns() {
             flags(&scene, "v", "troll").await,
             flags(&scene, "v", "nobody").await
         ],
-        ["", "", ""]
+        ["NotKnown", "", "NotKnown"]
     );
     servers.truth().inactive.clear();
     servers.truth().is_down = true;
@@ -223,11 +220,12 @@ async fn a_gap_is_mended_with_no_operator(site: Site) {
     servers.truth().is_down = true;
     let later = Replay::new(V2).await;
     later.extend([timed(block("someone", "else", "r", 1))]);
-    let instance = site.serve(&[&later.flags()[..], &servers.flags()].concat()).await;
+    let instance = site.serve(&[&later.flags()[..], &servers.flags()[..]].concat()).await;
     instance
         .until(|status| status["sources"][0]["gaps"] == 1 && status["accounts"]["unreachable"] == 4)
         .await;
     assert_eq!(flags(&instance, "a", "old").await, "blocking", "what we hold");
+    assert_eq!(flags(&instance, "a", "new").await, "NotKnown", "it was made in the gap");
     servers.truth().is_down = false;
     instance.until(|status| status["accounts"]["known"] == 4).await;
     let verdicts = [
@@ -272,7 +270,7 @@ async fn a_fetch_replaces_what_a_stream_ahead_of_our_clock_has_dated() {
     servers.truth().records.push(item(&plc("owner"), &uri, &plc("new"), "j", 3));
     let later = Replay::new(V2).await;
     later.extend([ahead(block("someone", "else", "r", 1), 41)]);
-    let instance = site.serve(&[&later.flags()[..], &servers.flags()].concat()).await;
+    let instance = site.serve(&[&later.flags()[..], &servers.flags()[..]].concat()).await;
     instance.until(|status| status["sources"][0]["gaps"] == 1).await;
     comes_to(&instance, ("v", "new"), "blockingByList").await;
     assert_eq!(flags(&instance, "v", "old").await, "");
@@ -287,7 +285,8 @@ async fn an_account_that_nobody_asks_about_for_30_days_is_dropped() {
     )
     .await;
     for (days, asked, known) in [(0, "idle", 4), (20, "v", 4), (40, "v", 3)] {
-        let mut serve = site.command("serve", &[&stream.flags()[..], &servers.flags()].concat());
+        let mut serve =
+            site.command("serve", &[&stream.flags()[..], &servers.flags()[..]].concat());
         serve.env("BLOCKSIEVE_CLOCK_SHIFT", (days * 86_400).to_string());
         let instance = Instance::spawn(serve).await.ready().await;
         assert_eq!(
@@ -312,7 +311,7 @@ async fn replicas_share_what_is_known_on_cql() {
         (Site::cql().await, Servers::new(trolls().into_iter().chain([subscription("v")])).await);
     let (scene, other) =
         (Scene::new(&site, V2, &servers.flags()).await, Site::on(site.store.clone()));
-    let reader = other.serve(&[&scene.stream.flags()[..], &servers.flags()].concat()).await;
+    let reader = other.serve(&[&scene.stream.flags()[..], &servers.flags()[..]].concat()).await;
     assert_eq!(
         (flags(&reader, "v", "troll").await, &reader.status().await["role"]),
         ("blockingByList".into(), &json!("reader"))

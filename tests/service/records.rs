@@ -18,10 +18,12 @@ async fn blocks_follow_their_records(site: Site) {
     scene.play([delete("a", "block", "r2", 4)]).await;
     assert_eq!(scene.flags("a", "b").await, "");
 
-    // A delete before its create; and one commit that deletes a key and then makes it again.
+    // A delete before its create, which nobody can be asked about; and one commit that deletes a key and then makes it again.
     scene.play([delete("c", "block", "r1", 9), delete("c", "block", "r2", 9)]).await;
     scene.play([block("c", "a", "r1", 8), block("c", "b", "r2", 9)]).await;
-    assert_eq!([scene.flags("c", "a").await, scene.flags("c", "b").await], ["", "blocking"]);
+    assert_eq!([scene.flags("c", "a").await, scene.flags("c", "b").await], ["blocking"; 2]);
+    scene.play([delete("c", "block", "r1", 9)]).await;
+    assert_eq!(scene.flags("c", "a").await, "");
 
     // An edit that moves the subject, and then a replay of the first version.
     let mut edit = block("d", "b", "r1", 2);

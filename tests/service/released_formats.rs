@@ -65,13 +65,7 @@ async fn opens_whole(site: &Site, export: &Path) {
 
     let restored = Site::embedded().await;
     assert!(restored.import(std::fs::read(export).unwrap(), &[]).await.0);
-    // An import marks the account of a pending resync, which 0.1.0 did not.
-    let exported = async |site: &Site| {
-        let is_compared =
-            |line: &String| !line.contains("replacements") && !line.contains("endOfExport");
-        site.exported(&[]).await.into_iter().filter(is_compared).collect::<Vec<_>>()
-    };
-    assert_eq!(exported(&restored).await, exported(site).await);
+    assert_eq!(restored.exported(&[]).await, site.exported(&[]).await);
     holds_the_sample_graph(&restored.serve(&FLAGS).await).await;
 
     // Without the files made from it, the change log alone gives the same history.
@@ -135,7 +129,7 @@ async fn each_releases_keyspace_opens_once_migrated_on_cql() {
             ]);
             site.session()
                 .await
-                .query_unpaged("DELETE FROM migrations WHERE version IN (3, 4, 5)", ())
+                .query_unpaged("DELETE FROM migrations WHERE version IN (3, 4, 5, 6, 7)", ())
                 .await
                 .unwrap();
             let (succeeded, output) = run(migrate).await;
@@ -147,11 +141,62 @@ async fn each_releases_keyspace_opens_once_migrated_on_cql() {
     join_all(releases().into_iter().map(|release| opens(release.join("cql")))).await;
 }
 
+/// 0.3.0 had fetched `known` and `clear` on demand, and been refused `away`. It was then killed with a
+/// resync and the sweep of a deleted account's 2,100 blocks under way.
+#[tokio::test]
+async fn what_a_release_left_unfinished_is_finished_or_in_doubt() {
+    let (site, servers) = (Site::embedded().await, servers::Servers::new([]).await);
+    unpack(&fixture_path("cases/unfinished-by-0.3.0.tar.gz"), &site).await;
+    let exported = site.exported(&[]).await.concat();
+    assert!(!exported.contains("did:web:s1"), "the sweep is finished");
+    assert!(exported.contains(r#"{"doubt":{"did":"did:web:resyncing"}}"#), "{exported}");
+    let instance = site.serve(&[]).await;
+    assert_eq!(
+        [instance.flags("big", "s0").await, instance.flags("resyncing", "s0").await],
+        ["", "blocking"]
+    );
+    instance.stop().await;
+
+    servers.truth().is_down = true;
+    let stream = Replay::new(V2).await;
+    let instance = site.serve(&[&stream.flags()[..], &servers.flags()].concat()).await;
+    for (other, expected) in [("known", "blockedBy"), ("clear", ""), ("away", "NotKnown")] {
+        assert_eq!(
+            crate::on_demand::verdict(&instance, "v", other, "10s").await,
+            expected,
+            "{other}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_sweep_that_a_release_left_unfinished_is_finished_on_cql() {
+    let rows = std::fs::read_to_string(fixture_path("releases/0.3.0/cql/keyspace.jsonl")).unwrap();
+    let site = Site::restored(&rows).await;
+    // As in the embedded store of the test above.
+    let cutoff =
+        json!({"below": "jzzzzzzzzzzzz", "before": now().0, "horizon": null, "isAnnounced": false});
+    let note = json!({"sweeps": [{"did": did("a"), "cutoffs": [cutoff], "slowUntil": 0}]});
+    let insert =
+        "INSERT INTO notes (singleton, name, note) VALUES (0, 'sweeps', ?) USING TIMESTAMP 1";
+    site.session().await.query_unpaged(insert, (note.to_string(),)).await.unwrap();
+    let mut migrate = blocksieve();
+    migrate.args(["migrate", "--store-timeout", "30s", "--store", site.store.as_ref().unwrap()]);
+    let (succeeded, output) = run(migrate).await;
+    assert!(succeeded, "{output}");
+    let instance = site.serve(&[]).await;
+    assert_eq!(
+        [instance.flags("a", "b").await, instance.flags("a", "d").await],
+        ["", "mutedReposts"]
+    );
+}
+
 #[cfg(feature = "chaos")]
 #[tokio::test]
 async fn an_upgrade_survives_a_kill_at_each_step() {
     let release = fixture_path("releases/0.1.0");
-    for step in 1..=8 {
+    for step in 1..=7 {
         let site = Site::embedded().await;
         unpack(&release.join("data.tar.gz"), &site).await;
         let mut export = site.command("export", &[]);

@@ -49,8 +49,10 @@ async fn on_jetstream_v2_after_the_grace_period(site: Site) {
     instance.stop().await;
     let instance = site.serve(&[&stream.flags()[..], &["--resync-grace", "500ms"]].concat()).await;
     eventually(async || (blocked(&instance).await == [2, 3]).then_some(())).await;
-    instance.reached(stream.extend(replayed)).await;
-    assert_eq!(blocked(&instance).await, [2, 3]);
+    instance
+        .reached(stream.extend(replayed.into_iter().chain([sync("a", 9)]).chain(after())))
+        .await;
+    eventually(async || (blocked(&instance).await == [2, 3]).then_some(())).await;
 }
 
 async fn on_a_firehose_after_a_refetch(site: Site) {
@@ -102,8 +104,8 @@ async fn an_import_finishes_no_resync_but_its_own() {
     assert!(site.import(as_lines(before()), &[]).await.0);
     let instance = site.serve(&[]).await;
     // What an import leaves that is killed between a resync and its replacements.
-    let resync = json!({"did": did("a"), "resync": {"rev": rev(9), "time": 1, "repair": "file"}});
-    instance.ok(Method::POST, "/v1/admin/events", Some(json!([{"resync": resync}]))).await;
+    let resync = json!({"did": did("a"), "replacement": {"file": rev(9)}});
+    instance.ok(Method::POST, "/v1/admin/events", Some(json!([{"begin": resync}]))).await;
     let another = format!("{}\n", as_v2(&sync("other", 9), 1));
     assert!(site.import(another, &["--server", &instance.url]).await.0);
     assert_eq!(blocked(&instance).await, [1, 2]);

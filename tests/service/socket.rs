@@ -115,7 +115,7 @@ async fn speaks_tls_to_a_host_that_it_trusts_and_no_other() {
 #[tokio::test(flavor = "multi_thread")]
 async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
     use blocksieve::unstable::{
-        graph::{Event, Micros, Notes, Repair},
+        graph::{Event, Notes},
         source::{
             Endpoint, Resume, Sink,
             socket::{Consumer, Websockets},
@@ -136,7 +136,7 @@ async fn pings_are_answered_while_the_store_is_stuck_and_nothing_is_lost() {
             unreachable!()
         }
 
-        async fn settle(&self, _: Repair, _: Micros) -> anyhow::Result<()> {
+        async fn settle(&self) -> anyhow::Result<()> {
             unreachable!()
         }
     }

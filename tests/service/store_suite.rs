@@ -34,6 +34,7 @@ fn block(actor: &str, subject: &str, rkey: &str) -> (RecordKey, Record) {
     (
         key,
         Record {
+            epoch: 3,
             rev: Rev(1),
             seen: Micros(2),
             body: Some(Body::Block { subject: account(subject) }),

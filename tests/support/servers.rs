@@ -9,10 +9,15 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
+use futures_util::FutureExt;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use super::http::{Call, Upstream, document};
+use super::{
+    car_at,
+    http::{Call, Upstream, document},
+    rev,
+};
 
 #[derive(Default)]
 pub struct Truth {
@@ -22,14 +27,17 @@ pub struct Truth {
     /// Accounts that the directory places on other servers, or with `None` does not know.
     pub elsewhere: HashMap<String, Option<String>>,
     pub is_down: bool,
+    /// By DID and method: the status and body that the server gives in place of the truth.
+    pub lies: HashMap<(String, &'static str), (u16, Value)>,
+    pub has_get_repo: bool,
     /// The DID and the collection or method of each call to the server.
     pub calls: Vec<(String, String)>,
 }
 
 pub struct Servers {
     truth: Arc<Mutex<Truth>>,
-    directory: Upstream,
-    _server: Upstream,
+    pub directory: Upstream,
+    pub server: Upstream,
 }
 
 impl Servers {
@@ -53,15 +61,16 @@ impl Servers {
             }
         })
         .await;
-        Self { truth, directory, _server: server }
+        Self { truth, directory, server }
     }
 
     pub fn truth(&self) -> MutexGuard<'_, Truth> {
         self.truth.lock().unwrap()
     }
 
-    pub fn flags(&self) -> [&str; 3] {
-        ["--on-demand", "--directory", &self.directory.url]
+    /// Those of an instance on demand that refuses what it does not know.
+    pub fn flags(&self) -> Vec<&str> {
+        vec!["--on-demand", "--strict", "--quiet-stream", "--directory", &self.directory.url]
     }
 }
 
@@ -71,13 +80,31 @@ fn serve(truth: &mut Truth, Call { method, query, headers, .. }: &Call) -> Respo
     let did = query.get("repo").or(query.get("did")).unwrap();
     truth.calls.push((did.clone(), query.get("collection").unwrap_or(method).clone()));
     let is_active = !truth.inactive.contains(did);
+    let own = Vec::from_iter(truth.records.iter().filter(|event| event["did"] == **did).cloned());
+    let revs = own.iter().filter_map(|event| event["commit"]["rev"].as_str());
+    let rev = revs.max().map_or(rev(0), Into::into);
+    let lie = truth.lies.iter().find(|((of, to), _)| of == did && ["*", method].contains(to));
+    if let Some((_, (status, body))) = lie {
+        return (StatusCode::from_u16(*status).unwrap(), Json(body)).into_response();
+    }
     match &**method {
         _ if truth.is_down => StatusCode::BAD_GATEWAY.into_response(),
-        "getRepoStatus" => Json(json!({"did": did, "active": is_active, "status": (!is_active).then_some("deactivated")})).into_response(),
+        "getRepoStatus" if is_active => {
+            Json(json!({"did": did, "active": true, "rev": rev})).into_response()
+        }
+        "getRepoStatus" => {
+            Json(json!({"did": did, "active": false, "status": "deactivated"})).into_response()
+        }
+        "getRepo" if is_active && truth.has_get_repo => {
+            car_at(did, &rev, &own).now_or_never().unwrap().into_response()
+        }
         "listRecords" if is_active => {
-            let commits = truth.records.iter().filter(|event| event["did"] == **did).map(|event| &event["commit"]);
+            let commits = own.iter().map(|event| &event["commit"]);
             let skipped = query.get("cursor").map_or(0, |cursor| cursor.parse().unwrap());
-            let page = commits.filter(|commit| commit["collection"] == query["collection"]).skip(skipped).take(50);
+            let page = commits
+                .filter(|commit| commit["collection"] == query["collection"])
+                .skip(skipped)
+                .take(50);
             let listed = |commit: &Value| json!({"uri": format!("at://{did}/{}/{}", query["collection"], commit["rkey"].as_str().unwrap()), "value": commit["record"]});
             let records = Vec::from_iter(page.map(listed));
             Json(json!({"cursor": (!records.is_empty()).then(|| (skipped + records.len()).to_string()), "records": records})).into_response()

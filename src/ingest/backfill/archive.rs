@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::Start;
 use crate::{
-    graph::{Event, Micros, Note, Progress, Repair, Status},
+    graph::{Event, Micros, Note, Progress, Status},
     ingest::{Ingest, Tally, bulk},
     source::{
         Endpoint, Protocol, Sink,
@@ -29,9 +29,9 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// Readies a store that this process has open: finishes what 0.2.0 left, and checks the disk before a first load.
+    /// Readies a store that this process has open: clears what 0.2.0 left, and checks the disk before a first load.
     pub async fn prepare(&self, ingest: &Ingest, data_dir: &Path, bar: &ProgressBar) -> Result<()> {
-        bulk::finish_archive_of_format_1(ingest, data_dir, bar).await?;
+        bulk::abandon_archive(ingest, data_dir, bar).await?;
         let log = &ingest.recovery.log;
         let record_bytes = log.store().batch_sizes().local_record_bytes;
         let is_first =
@@ -98,9 +98,11 @@ async fn read_once(
             let (Decoded { mut events, refused, .. }, seq) = (decoded, place.seq);
             events.retain(|event| *has_mutes || !event.is_published_mute());
             refused.into_iter().for_each(|cause| tally.refuse(cause));
-            let is_crawl = |event: &&Event| matches!(event, Event::Resync { resync, .. } | Event::Resynced { resync, .. } if matches!(resync.repair, Repair::Crawl | Repair::Doubt));
-            let count = (events.len() - events.iter().filter(is_crawl).count()) as u64;
-            let is_inactive = |event: &&Event| matches!(event, Event::Account { account, .. } if account.status != Status::Active);
+            let is_bracket = |event: &&Event| {
+                matches!(event, Event::Begin { .. } | Event::End { .. } | Event::MaybeWhole { .. })
+            };
+            let count = (events.len() - events.iter().filter(is_bracket).count()) as u64;
+            let is_inactive = |event: &&Event| matches!(event, Event::Status { status, .. } if *status != Status::Active);
             tally.inactive += events.iter().filter(is_inactive).count() as u64;
             events.push(bookmark.at(place));
             sink.commit(events).await.context("could not store events")?;
@@ -118,9 +120,7 @@ async fn read_once(
     };
     let ((), (seq, time)) = outcome.context("the backfill stopped; the same command resumes it")?;
 
-    for repair in [Repair::Crawl, Repair::Archive] {
-        sink.settle(repair, Micros(i64::MAX)).await?;
-    }
+    sink.settle().await?;
     // A stream that has never run starts where we stopped.
     let now = Micros::now();
     let time = if time == Micros::default() { now } else { time };

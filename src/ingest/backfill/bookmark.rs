@@ -1,13 +1,11 @@
 //! Where a backfill has got to.
 
 use anyhow::Result;
+use url::Url;
 
 use crate::{
     graph::{Backfill, Edition, Event, Micros, Note, Notes},
-    source::{
-        Sink,
-        xrpc::{Remote, host_of},
-    },
+    source::{Sink, xrpc::host_of},
 };
 
 /// A backfill's place, which is stored with the events it covers so that a killed run resumes.
@@ -20,8 +18,8 @@ pub struct Bookmark {
 
 impl Bookmark {
     /// `what` tells apart runs against one host that must not resume each other.
-    pub fn open(notes: &Notes, service: &Remote, what: &str) -> Self {
-        let host = host_of(service.url());
+    pub fn open(notes: &Notes, service: &Url, what: &str) -> Self {
+        let host = host_of(service);
         let name = format!("backfill:{host}:{what}");
         let state = match notes.get(&name) {
             Some(Note::Backfill(state)) => state.clone(),

@@ -1,108 +1,142 @@
-//! Backfill by `getRepo`: named accounts, or every account on a PDS.
+//! Backfill from one server: lists its accounts, or takes those that are named, and fetches each.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
 
 use super::bookmark::Bookmark;
 use crate::{
-    graph::{Did, Event, Micros, Resync},
-    ingest::{Tally, resyncs::outcome},
-    source::{
-        Sink,
-        accounts::{Host, Internet, Place, Trouble, Turn, Web},
-        address::is_private,
-        repos::{Fetched, Listed, fetch_repo, list_repos},
-        xrpc::{Elsewhere, Remote},
+    coverage::gaps_so_far,
+    graph::{Did, Event, Failure, Outcome, Parts},
+    ingest::{
+        Tally,
+        fetcher::{Ended, Fetch, Fetching},
     },
+    source::accounts::{Directory, Host, Pace, Place, Trouble, Web},
 };
 
-const FETCHES_IN_FLIGHT: usize = 4;
-/// Their resyncs are begun in one write.
-const REPOS_AT_ONCE: usize = 32;
+const FETCHES_IN_FLIGHT: usize = 8;
+/// Their fetches are begun in one write.
+const ACCOUNTS_AT_ONCE: usize = 32;
 const ATTEMPTS_AT_A_RATE_LIMIT: usize = 3;
 
-/// A relay answers with a redirect to whichever server the account names. Anyone can name any, so that
-/// one gets the guard and the limits of any stranger's.
-async fn fetch_or_follow(
-    (service, web): (&Remote, &Arc<dyn Web>),
-    did: &Did,
-    listed: Option<&Listed>,
-    asked: Micros,
-) -> Result<Fetched> {
-    let Elsewhere(to) = match fetch_repo(service, did, listed, asked).await {
-        Err(error) => error.downcast()?,
-        fetched => return fetched,
-    };
-    let place = Place { url: to.join("/")?, may_be_private: is_private(service.url()).await };
-    let host = Host { place, web: web.clone(), pace: Arc::default() };
-    for _ in 0..ATTEMPTS_AT_A_RATE_LIMIT {
-        let fetched = fetch_repo(&host, did, Some(&Listed::active(did)), asked).await;
-        match (fetched.as_ref().map_err(Trouble::of), host.pace.turn(true)) {
-            (Err(Trouble::RateLimited), Turn::At(turn)) => tokio::time::sleep_until(turn).await,
-            _ => return fetched,
-        }
-    }
-    Err(Trouble::RateLimited.into())
+pub struct Servers {
+    pub fetching: Fetching,
+    pub web: Arc<dyn Web>,
+    /// By server.
+    pub paces: Mutex<HashMap<String, Arc<Pace>>>,
 }
 
-/// Loads `named`, or with none of those every repository that the host lists.
+impl Servers {
+    fn host(&self, place: Place) -> Host {
+        let paces = &mut *self.paces.lock().expect("never held across a panic");
+        Host { pace: paces.entry(place.name()).or_default().clone(), place, web: self.web.clone() }
+    }
+
+    async fn fetch(&self, fetch: &mut Fetch, is_listed_as_inactive: bool) -> Result<Ended> {
+        // Some servers serve it all the same. With a directory, it may turn out to have moved.
+        if is_listed_as_inactive && matches!(self.fetching.directory, Directory::OneHost(_)) {
+            let outcome = Outcome::Failed(Failure::Inactive, None);
+            self.fetching.sink.commit(vec![fetch.end(outcome)]).await?;
+            return Ok(Ended { outcome, records: 0 });
+        }
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            match self.attempt(fetch).await {
+                Err(error)
+                    if Trouble::of(&error) == Trouble::RateLimited
+                        && attempts < ATTEMPTS_AT_A_RATE_LIMIT => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(&self, fetch: &mut Fetch) -> Result<Ended> {
+        let directory = self.host(self.fetching.directory.place_of(&fetch.did)?);
+        directory.wait_for_turn().await;
+        let server = match self.fetching.locate(&directory, fetch).await? {
+            Ok(server) => self.host(server),
+            Err(outcome) => return Ok(Ended { outcome, records: 0 }),
+        };
+        server.wait_for_turn().await;
+        self.fetching.read(&server, fetch).await
+    }
+}
+
+/// Loads `named`, or with none of those every account that the server lists.
 pub async fn backfill(
-    (service, has_mutes): (&Remote, bool),
+    servers: &Servers,
+    server: Place,
     named: Vec<Did>,
-    sink: &dyn Sink,
     bar: &ProgressBar,
     tally: &mut Tally,
 ) -> Result<()> {
+    let (server, sink) = (servers.host(server), &*servers.fetching.sink);
     let is_whole_host = named.is_empty();
-    let listed = if is_whole_host { list_repos(service).await? } else { Default::default() };
-    let mut dids = Vec::from_iter(listed.keys().cloned().chain(named));
+    // Before the listing, so that the stream is needed from before any account that it lacks.
+    let notes = sink.notes().await?;
+    let mut dids = named;
     dids.sort();
     dids.dedup();
     let what = match is_whole_host {
         true => "repos".into(),
         false => format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&dids)?)),
     };
-    let bookmark = Bookmark::open(&sink.notes().await?, service, &what);
+    let bookmark = Bookmark::open(&notes, &server.place.url, &what);
     bookmark.announce();
+    let mut inactive = HashSet::new();
+    if is_whole_host {
+        dids =
+            list(&server, &mut inactive).await.context("could not list the host's repositories")?;
+    }
     let done = dids.partition_point(|did| **did <= *bookmark.place);
     bar.set_length(dids.len() as u64);
     bar.set_position(done as u64);
     bar.reset_eta();
 
-    let (mut failures, web) = (0, Arc::new(Internet::default()) as Arc<dyn Web>);
-    for dids in dids[done..].chunks(REPOS_AT_ONCE) {
-        let begun = Resync::fetching(Micros::now());
-        sink.commit(
-            dids.iter().map(|did| Event::Resync { did: did.clone(), resync: begun }).collect(),
-        )
-        .await?;
-        let fetch = |did| fetch_or_follow((service, &web), did, listed.get(did), begun.time);
-        let fetches = stream::iter(dids).map(async |did| (did, fetch(did).await));
-        let mut fetches = fetches.buffered(FETCHES_IN_FLIGHT);
-        while let Some((did, mut fetched)) = fetches.next().await {
-            match &mut fetched {
-                Ok(Fetched::Whole(repo)) => {
-                    repo.decoded.refused.drain(..).for_each(|cause| tally.refuse(cause));
-                    tally.loaded += repo.decoded.events.len() as u64;
+    let (mut failures, gaps) = (0, gaps_so_far(&notes));
+    for dids in dids[done..].chunks(ACCOUNTS_AT_ONCE) {
+        let fetches =
+            Vec::from_iter(dids.iter().map(|did| Fetch::new(did.clone(), Parts::all(), gaps)));
+        // In doubt from here on, so that one which fails is not taken to have no blocks.
+        let doubts = dids.iter().map(|did| Event::InDoubt { did: did.clone() });
+        sink.commit(doubts.chain(fetches.iter().map(Fetch::begin)).collect()).await?;
+        let run = async |mut fetch: Fetch| {
+            let is_inactive = inactive.contains(&fetch.did);
+            (servers.fetch(&mut fetch, is_inactive).await, fetch)
+        };
+        let mut outcomes = stream::iter(fetches).map(run).buffered(FETCHES_IN_FLIGHT);
+        while let Some((ended, fetch)) = outcomes.next().await {
+            let did = &fetch.did;
+            let cause = match ended {
+                Ok(Ended { outcome: Outcome::Served(..), records }) => {
+                    tally.loaded += records;
+                    None
                 }
-                Ok(Fetched::Unserved { error }) if is_whole_host => tally.note_unserved(did, error),
-                Ok(Fetched::Unserved { error }) => {
-                    bar.suspend(|| tracing::error!(%did, "could not load a repository: {error}"));
-                    failures += 1;
+                Ok(Ended { outcome, .. }) if is_whole_host => {
+                    tally.note_unserved(did, in_words(outcome));
+                    None
                 }
+                Ok(Ended { outcome, .. }) => Some(in_words(outcome).into()),
                 Err(error) => {
-                    bar.suspend(|| tracing::error!(%did, "could not load a repository: {error:#}"));
-                    failures += 1;
+                    sink.commit(vec![fetch.fail(&error)]).await?;
+                    Some(format!("{error:#}"))
                 }
+            };
+            if let Some(cause) = cause {
+                bar.suspend(|| tracing::error!(%did, "could not load a repository: {cause}"));
+                failures += 1;
             }
-            let mut events =
-                fetched.map(|fetched| outcome(did, begun, fetched, has_mutes)).unwrap_or_default();
             // The bookmark stops at the first failure, so that the next run tries that account again.
-            events.extend((failures == 0).then(|| bookmark.at(did)));
-            sink.commit_all(events).await?;
+            if failures == 0 {
+                sink.commit(vec![bookmark.at(did)]).await?;
+            }
             bar.inc(1);
         }
     }
@@ -111,4 +145,32 @@ pub async fn backfill(
         "{failures} repositories could not be loaded; run the same command to try them again"
     );
     sink.commit(vec![bookmark.finished(is_whole_host, None)]).await
+}
+
+/// All of them, in order.
+async fn list(server: &Host, inactive: &mut HashSet<Did>) -> Result<Vec<Did>> {
+    let (mut dids, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = server.accounts(cursor.as_deref()).await?;
+        for listed in page.repos {
+            if listed.active == Some(false) {
+                inactive.insert(listed.did.clone());
+            }
+            dids.push(listed.did);
+        }
+        cursor = page.cursor;
+        if cursor.is_none() {
+            dids.sort();
+            dids.dedup();
+            return Ok(dids);
+        }
+    }
+}
+
+fn in_words(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Failed(Failure::Inactive, _) => "inactive",
+        Outcome::Failed(Failure::NotRegistered, _) | Outcome::Tombstone => "not in the directory",
+        _ => "RepoNotFound",
+    }
 }

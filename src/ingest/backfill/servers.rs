@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::{
     coverage::{is_of_an_archive, survey},
-    graph::{Event, Micros, Note, Repair, Resync, Rev, Survey},
+    graph::{Event, Note, Survey},
     log::Mirror,
     source::{
         Health, Sink,
@@ -116,15 +116,15 @@ impl Surveyor {
             while self.stream.fetches().wanted > MOST_WANTED {
                 sleep(LOOK_INTERVAL).await;
             }
-            let (dids, next) = host.accounts(cursor.as_deref()).await?;
+            let page = host.accounts(cursor.as_deref()).await?;
+            let active = page.repos.into_iter().filter(|listed| listed.active != Some(false));
+            let dids = Vec::from_iter(active.map(|listed| listed.did));
             ensure!(room > dids.len(), Trouble::TooLarge);
             room -= dids.len().max(100).min(room);
-            let resync =
-                Resync { rev: Rev::default(), time: Micros::now(), repair: Repair::Refetch };
             self.sink
-                .commit_all(dids.into_iter().map(|did| Event::Resync { did, resync }).collect())
+                .commit_all(dids.into_iter().map(|did| Event::Doubt { did }).collect())
                 .await?;
-            cursor = next;
+            cursor = page.cursor;
             if cursor.is_none() {
                 return Ok(());
             }

@@ -24,7 +24,7 @@ pub struct Start {
 impl Start {
     pub async fn find(service: &Remote, notes: &Notes) -> Result<Self> {
         let (mut bookmark, edition) =
-            (Bookmark::open(notes, service, "archive"), archive::edition(service).await?);
+            (Bookmark::open(notes, service.url(), "archive"), archive::edition(service).await?);
         let known = bookmark.meet(edition.clone());
         let catching_up =
             || last_durable(notes, service, edition.as_ref()?, known.as_ref()).map(Place::after);

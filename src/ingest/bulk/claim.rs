@@ -70,17 +70,6 @@ impl Claim {
             };
             match &load.shards[index] {
                 shard if is_running(shard) => return wait(),
-                // The source may have changed since, and rows that it has dropped would stay for good.
-                shard
-                    if shard.stage == Stage::Writing
-                        && shard.loader != loader
-                        && plan.is_of_an_archive() =>
-                {
-                    return Err(unfinished(
-                        &load,
-                        "resume it with the --data-dir that it began with",
-                    ));
-                }
                 shard if shard.stage == Stage::Done => {
                     return Err(StoreError::Unusable(
                         "this shard is loaded; the others are not yet".into(),

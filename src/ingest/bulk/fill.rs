@@ -75,7 +75,8 @@ impl Resolver {
         if events.is_empty() {
             return Ok(None);
         }
-        let resolve::Resolved { mut changes, dropped, .. } = resolve::from_nothing(&events);
+        let resolve::Resolved { mut changes, dropped, .. } =
+            resolve::from_nothing(&events, crate::graph::Micros::now());
         self.dropped.extend(dropped);
         while let Some(Change::Note { name, note }) =
             changes.pop_if(|last| matches!(last, Change::Note { .. }))

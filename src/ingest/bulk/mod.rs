@@ -69,30 +69,22 @@ pub struct Plan {
     pub data_dir: PathBuf,
 }
 
-impl Plan {
-    /// Only 0.2.0 sorted archives, which cannot be read again as files are.
-    fn is_of_an_archive(&self) -> bool {
-        self.source.starts_with("the archive of ")
-    }
-}
-
-/// Lifts the fence of an archive's load that 0.2.0 began. What it had read to the end is stored first.
-pub async fn finish_archive_of_format_1(
-    ingest: &Ingest,
-    data_dir: &Path,
-    bar: &ProgressBar,
-) -> Result<()> {
+/// 0.2.0 loaded archives in bulk. If it left such a load unfinished, this empties the store and lifts the fence.
+pub async fn abandon_archive(ingest: &Ingest, data_dir: &Path, bar: &ProgressBar) -> Result<()> {
     let notes = ingest.recovery.log.notes().await?;
-    let to_plan = |load: &Load| Plan {
+    let Some(load) = Load::fence(&notes).filter(|load| load.source.starts_with("the archive of "))
+    else {
+        return Ok(());
+    };
+    let plan = Plan {
         source: load.source.clone(),
         records: 0,
         share: Share::ALL,
         data_dir: data_dir.into(),
     };
-    if let Some(plan) = Load::fence(&notes).map(to_plan).filter(Plan::is_of_an_archive)
-        && let Some(loader) = Loader::filling(ingest, &plan).await?
-    {
-        loader.run(async { Ok(None) }, None, bar).await?;
+    if let Some(loader) = Loader::filling(ingest, &plan).await? {
+        // Another input than the load's, and an empty one.
+        loader.run(async { Ok(Some(0)) }, None, bar).await?;
     }
     Ok(())
 }

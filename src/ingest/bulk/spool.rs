@@ -18,21 +18,22 @@ use crate::{
         binary::{put_path, put_record},
         bytes::{Reader, put_word},
         ids::put_did,
-        json::{self, Spelt},
+        json,
     },
-    graph::{Did, Event, Micros, Notes, Repair},
+    graph::{Did, Event, Notes},
     sorter::{Merge, Sorter},
     source::{DirectCommit, Sink},
 };
 
 /// Of the checkpoint, and of the runs that it counts.
-const FORMAT: Format = Format { magic: b"BSIEVELD", version: 1 };
+const FORMAT: Format = Format { magic: b"BSIEVELD", version: 2 };
 const FOLDER: &str = "load";
 const CHECKPOINT: &str = "checkpoint";
 /// Above every packed DID, so that labels come last.
 const LABELS: [u8; 16] = [u8::MAX; 16];
 const RECORD: u8 = 0;
 const OTHER: u8 = 1;
+const COPIED: u8 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Checkpoint {
@@ -48,8 +49,6 @@ struct Checkpoint {
     stored: u64,
     /// As JSON: the notes that the events brought.
     notes: String,
-    /// The resyncs that the source has declared finished, by kind and latest time.
-    settled: Vec<(json::Repair, Micros)>,
 }
 
 struct State {
@@ -78,7 +77,10 @@ fn place(plan: &Plan, target: &str) -> (String, PathBuf) {
 }
 
 fn checkpoint_in(folder: &std::path::Path) -> Result<Checkpoint> {
-    FORMAT.load(&folder.join(CHECKPOINT), |input, _| input.value())
+    let load = |format: Format| format.load(&folder.join(CHECKPOINT), |input, _| input.value());
+    // Format 1 counted other events, so such a load keeps its place behind the fence and writes every row again.
+    let first = load(Format { version: 1, ..FORMAT });
+    first.map(|first| Checkpoint { stored: 0, ..first }).or_else(|_| load(FORMAT))
 }
 
 /// Removes the folders of loads that will never go on: those that would fill this store and have no
@@ -120,7 +122,7 @@ impl Spool {
         let lock = File::create(folder.join("lock"))?;
         lock.try_lock().ok().context("the same load is running already")?;
 
-        let mut checkpoint: Checkpoint = match checkpoint_in(&folder) {
+        let checkpoint: Checkpoint = match checkpoint_in(&folder) {
             Ok(checkpoint) => checkpoint,
             Err(error) if error.is::<OtherVersion>() => {
                 return Err(
@@ -137,12 +139,10 @@ impl Spool {
         if checkpoint.heard > 0 || checkpoint.stored > 0 {
             tracing::info!("resuming the bulk load, with {} events stored", checkpoint.stored);
         }
-        if !(plan.is_of_an_archive() && checkpoint.is_closed) {
-            // The files may have changed anywhere, so they are sorted afresh.
-            let Checkpoint { purpose, id, stored, .. } = checkpoint;
-            checkpoint =
-                Checkpoint { purpose, id, stored, notes: "{}".into(), ..Checkpoint::default() };
-        }
+        // The files may have changed anywhere, so they are sorted afresh.
+        let Checkpoint { purpose, id, stored, .. } = checkpoint;
+        let checkpoint =
+            Checkpoint { purpose, id, stored, notes: "{}".into(), ..Checkpoint::default() };
         let state = State {
             sorter: Sorter::new(folder.join("events"), checkpoint.runs),
             stored_notes: Notes::new(),
@@ -182,15 +182,6 @@ impl Spool {
 
     pub fn own_notes(&self) -> Notes {
         self.state().notes.clone()
-    }
-
-    fn settled(&self) -> Vec<(Repair, Micros)> {
-        self.state()
-            .checkpoint
-            .settled
-            .iter()
-            .map(|&(repair, until)| (Repair::from_form(repair), until))
-            .collect()
     }
 
     pub async fn save(&self) -> Result<()> {
@@ -260,7 +251,7 @@ impl Spool {
 
     pub fn accounts(&self) -> Result<Accounts> {
         let merge = self.state().sorter.merge().context(DAMAGED)?;
-        Ok(Accounts { merge, settled: self.settled(), passed: 0 })
+        Ok(Accounts { merge, passed: 0 })
     }
 }
 
@@ -283,9 +274,8 @@ impl Sink for Spool {
         Ok(state.stored_notes.clone().into_iter().chain(state.notes.clone()).collect())
     }
 
-    async fn settle(&self, repair: Repair, until: Micros) -> Result<()> {
-        self.state().checkpoint.settled.push((repair.spell(), until));
-        Ok(())
+    async fn settle(&self) -> Result<()> {
+        anyhow::bail!("an archive is never loaded in bulk")
     }
 }
 
@@ -298,8 +288,8 @@ fn encode(event: &Event, key: &mut Vec<u8>, value: &mut Vec<u8>) {
         _ => put_did(key, event.author().expect("notes are kept apart")),
     }
     match event {
-        Event::Record { key, record } => {
-            value.push(RECORD);
+        Event::Record { key, record } | Event::Copied { key, record } => {
+            value.push(if matches!(event, Event::Record { .. }) { RECORD } else { COPIED });
             put_path(value, key);
             put_record(value, &key.author, record);
         }
@@ -316,7 +306,6 @@ const DAMAGED: &str =
 /// The events of one account after another. Every call here blocks.
 pub struct Accounts {
     merge: Merge,
-    settled: Vec<(Repair, Micros)>,
     /// How many spooled events have been handed over.
     pub passed: u64,
 }
@@ -331,17 +320,6 @@ impl Accounts {
             let (key, first) = (key.to_vec(), events.len());
             self.read_account(&key, &mut events).context(DAMAGED)?;
             self.passed += (events.len() - first) as u64;
-            for &(repair, until) in &self.settled {
-                let ended = events[first..].iter().filter_map(|event| match event {
-                    Event::Resync { did, resync }
-                        if resync.repair == repair && resync.time <= until =>
-                    {
-                        Some(Event::Resynced { did: did.clone(), resync: *resync })
-                    }
-                    _ => None,
-                });
-                events.extend(ended.collect::<Vec<_>>());
-            }
         }
         Ok(events)
     }
@@ -350,11 +328,13 @@ impl Accounts {
         let author: Option<Did> = Reader(key).did().ok();
         while let Some((_, value)) = self.merge.peek().filter(|(next, _)| *next == key) {
             events.push(match (value, &author) {
-                ([RECORD, record @ ..], Some(author)) => {
+                ([tag @ (RECORD | COPIED), record @ ..], Some(author)) => {
                     let input = &mut Reader(record);
-                    Event::Record {
-                        key: input.path(author.clone())?,
-                        record: input.record(author)?,
+                    let (key, record) = (input.path(author.clone())?, input.record(author)?);
+                    if *tag == RECORD {
+                        Event::Record { key, record }
+                    } else {
+                        Event::Copied { key, record }
                     }
                 }
                 _ => json::read(value.get(1..).unwrap_or_default())?,

@@ -1,7 +1,7 @@
-//! Fetches every account that is wanted: because it was asked about, or because the stream has cast
-//! doubt on it. What is wanted is in the store, so another writer takes up where this one stops.
+//! Fetches every account whose row says that it is queued. Since that is in the store, another writer
+//! takes up where this one stops.
 
-mod errand;
+mod fetch;
 mod queues;
 
 use std::{
@@ -12,179 +12,268 @@ use std::{
 };
 
 use anyhow::Result;
-use errand::Begun;
-pub use errand::Errands;
-use queues::{Leave, Queues, Rank};
+pub use fetch::{Ended, Fetch, Fetching};
+use queues::{Permit, Queues, Rank};
 use tokio::{task::JoinSet, time::Instant};
 
-use super::pending::Pending;
 use crate::{
-    graph::{Did, Event, Fetch, Step},
-    source::accounts::{Host, Place, Trouble},
-    store,
+    coverage::{Coverage, gaps_so_far, has_the_network},
+    graph::{Account, DAY, Did, Failure, Need, Needs, Outcome, Parts, Priority},
+    source::{
+        Health,
+        accounts::{Host, Place, Trouble, Web},
+    },
+    store::{Patience, retry},
 };
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(3600);
-const ACCOUNTS_AT_ONCE: usize = 256;
+const FIRST_RETRY: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-struct Job {
-    rank: Rank,
-    /// The queue that it waits in, if it does.
-    queue: Option<Arc<str>>,
-    /// Set once its server has been found.
-    begun: Option<Begun>,
-    /// The last pause after a failure.
-    pause: Option<Duration>,
+/// What the fetcher's tasks share.
+pub struct Means {
+    pub fetching: Fetching,
+    pub web: Arc<dyn Web>,
+    pub coverage: Arc<Coverage>,
+    /// Counts the failures.
+    pub health: Arc<Health>,
+    pub keeps_only_wanted: bool,
+    /// The one server whose accounts the stream keeps current, if it is not a relay's.
+    pub followed: Option<url::Url>,
 }
 
-/// With the server that was found, if the fetch goes on there.
-type Done = (Leave, Begun, Result<Option<Place>>);
+struct Job {
+    rank: Rank,
+    has_failed: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    /// Until this time, after a failure.
+    Pausing(Instant),
+    /// In the queue of the directory; or, with a fetch that has begun, of the account's server.
+    Waiting(Arc<str>, Option<Box<Fetch>>),
+    Running,
+}
+
+/// What a turn at the directory or a server came to.
+enum Step {
+    /// The fetch goes on in this place's queue.
+    GoOn(Place, Option<Box<Fetch>>),
+    /// The account's row says what comes next.
+    Over,
+}
 
 pub struct Fetcher {
-    errands: Arc<Errands>,
+    means: Arc<Means>,
     jobs: BTreeMap<Did, Job>,
     queues: Queues,
-    running: JoinSet<Done>,
+    running: JoinSet<(Permit, Step)>,
     retries: BTreeSet<(Instant, Did)>,
     failing: u64,
     next_turn: Option<Instant>,
 }
 
+/// After a few seconds, doubling to a day.
+fn pause_after(account: &Account) -> Duration {
+    if account.failure == Some(Failure::TooLarge) {
+        return DAY;
+    }
+    FIRST_RETRY.saturating_mul(1 << account.attempts.saturating_sub(1).min(20)).min(DAY)
+}
+
 impl Fetcher {
-    pub fn new(errands: Errands) -> Self {
+    pub fn new(means: Means) -> Self {
         let (jobs, queues, running, retries, failing, next_turn) = Default::default();
-        Self { errands: errands.into(), jobs, queues, running, retries, failing, next_turn }
+        Self { means: means.into(), jobs, queues, running, retries, failing, next_turn }
     }
 
-    /// Takes in the accounts whose state has changed, and begins what may begin.
-    pub async fn look(&mut self, pending: &mut Pending) -> store::Result<()> {
-        while let dids = Vec::from_iter(pending.touched.iter().take(ACCOUNTS_AT_ONCE).cloned())
-            && !dids.is_empty()
-        {
-            let wanted = Vec::from_iter(
-                dids.iter().filter(|did| pending.fetch_after(did).is_some()).cloned(),
-            );
-            let accounts = self.errands.recovery.read(|rows| rows.accounts(&wanted)).await?;
-            for (did, account) in wanted.iter().zip(accounts) {
-                let is_awaited = Reverse(account.held.fetch == Fetch::Awaited);
-                self.want(did, Rank { is_awaited, asked: Reverse(account.held.asked) });
+    /// How many accounts are waiting or being fetched, and how many of them have failed.
+    pub fn count(&self) -> (u64, u64) {
+        (self.jobs.len() as u64, self.failing)
+    }
+
+    /// Takes in an account's present row.
+    pub fn update(&mut self, did: &Did, account: &Account) {
+        let rank = Rank {
+            is_awaited: Reverse(account.queued == Some(Priority::Awaited)),
+            asked: Reverse(account.asked),
+        };
+        match self.jobs.get_mut(did) {
+            // It is looked at again when its turn is over.
+            Some(Job { stage: Stage::Running, .. }) => return,
+            Some(Job { stage: Stage::Pausing(_), .. }) if account.has_failed() => return,
+            Some(Job { stage: Stage::Waiting(queue, fetch), rank: before, .. })
+                if account.queued.is_some() && (fetch.is_none() || account.is_being_fetched()) =>
+            {
+                if let Some(place) = self.queues.remove(queue, *before, did) {
+                    self.queues.push(&place, rank, did.clone());
+                }
+                *before = rank;
+                return;
             }
-            dids.iter().for_each(|did| _ = pending.touched.remove(did));
+            _ => self.remove(did),
         }
+        if account.queued.is_none() {
+            return;
+        }
+        let has_failed = account.has_failed();
+        self.failing += u64::from(has_failed);
+        let due = Instant::now() + if has_failed { pause_after(account) } else { Duration::ZERO };
+        self.jobs.insert(did.clone(), Job { rank, has_failed, stage: Stage::Pausing(due) });
+        self.retries.insert((due, did.clone()));
+    }
+
+    fn remove(&mut self, did: &Did) {
+        let Some(job) = self.jobs.remove(did) else { return };
+        self.failing -= u64::from(job.has_failed);
+        match job.stage {
+            Stage::Pausing(due) => _ = self.retries.remove(&(due, did.clone())),
+            Stage::Waiting(queue, _) => _ = self.queues.remove(&queue, job.rank, did),
+            Stage::Running => {}
+        }
+    }
+
+    /// Begins whatever may begin.
+    pub fn begin_those_due(&mut self) {
         while self.retries.first().is_some_and(|(due, _)| *due <= Instant::now()) {
             let (_, did) = self.retries.pop_first().expect("it was just seen");
-            self.queue_afresh(&did);
+            // A DID that names no place fails like any other, from a queue that calls nobody.
+            let place = self.means.fetching.directory.place_of(&did).unwrap_or_else(|_| Place {
+                url: "https://invalid".parse().expect("it is a URL"),
+                may_be_private: false,
+            });
+            self.queue(&did, &place, None);
         }
-        let due;
-        (due, self.next_turn) = self.queues.take_due();
-        due.into_iter().for_each(|leave| self.begin(leave, pending));
-        self.queues.tidy();
-        self.errands.stream.count_fetches(self.jobs.len() as u64 - self.failing, self.failing);
-        Ok(())
-    }
-
-    /// Returns when there may be more to begin. The accounts that it is done with are to be looked at again.
-    pub async fn progress(&mut self, touched: &mut BTreeSet<Did>) -> Result<()> {
-        let next =
-            self.retries.first().map(|(due, _)| *due).into_iter().chain(self.next_turn).min();
-        tokio::select! {
-            Some(done) = self.running.join_next() => {
-                self.finish(done?, touched);
-                while let Some(done) = self.running.try_join_next() {
-                    self.finish(done?, touched);
-                }
-            }
-            () = tokio::time::sleep_until(next.unwrap_or_else(|| Instant::now() + LONGEST_RETRY)) => {}
-        }
-        Ok(())
-    }
-
-    fn want(&mut self, did: &Did, rank: Rank) {
-        let Some(job) = self.jobs.get_mut(did) else {
-            self.jobs.insert(did.clone(), Job { rank, ..Job::default() });
-            return self.queue_afresh(did);
-        };
-        let before = std::mem::replace(&mut job.rank, rank);
-        if let Some(place) =
-            job.queue.as_ref().and_then(|queue| self.queues.remove(queue, before, did))
-        {
-            self.queues.push(&place, rank, did.clone());
-        }
-    }
-
-    fn queue_afresh(&mut self, did: &Did) {
-        // A DID that names no place goes the way of any other failure, from a queue that calls nobody.
-        let nowhere = || Place {
-            url: "https://invalid".parse().expect("it is a URL"),
-            may_be_private: false,
-        };
-        let place = self.errands.directory.place_of(did).unwrap_or_else(|_| nowhere());
-        self.queue(did, &place, None);
-    }
-
-    fn queue(&mut self, did: &Did, place: &Place, begun: Option<Begun>) {
-        let job = self.jobs.get_mut(did).expect("a job is kept until it is done");
-        (job.queue, job.begun) = (Some(self.queues.push(place, job.rank, did.clone())), begun);
-    }
-
-    fn begin(&mut self, leave: Leave, pending: &Pending) {
-        let job = self.jobs.get_mut(&leave.did).expect("a job is kept until it is done");
-        let (located, after) = (job.begun, pending.fetch_after(&leave.did));
-        job.queue = None;
-        let begun = located.unwrap_or_else(|| self.errands.begin(after.unwrap_or_default()));
-        let errands = self.errands.clone();
-        self.running.spawn(async move {
-            let (did, place) = (&leave.did, Place::clone(&leave.place));
-            let host = Host { place, web: errands.web.clone(), pace: leave.pace.clone() };
-            let outcome = match (after, located, errands.directory.place_of(did)) {
-                // Something else has answered it meanwhile.
-                (None, ..) => Ok(None),
-                (.., Err(error)) => Err(error),
-                (_, None, _) => Box::pin(errands.locate(&host, did, begun)).await,
-                _ => Box::pin(errands.fetch(&host, did, begun)).await.map(|()| None),
+        let (permits, next_turn) = self.queues.take_due();
+        self.next_turn = next_turn;
+        for permit in permits {
+            let job = self.jobs.get_mut(&permit.did).expect("a job is kept while it waits");
+            let Stage::Waiting(_, fetch) = std::mem::replace(&mut job.stage, Stage::Running) else {
+                unreachable!("only a job that waits is in a queue");
             };
-            if outcome.as_ref().is_err_and(|error| !keeps_its_place(&leave, error)) {
-                // If the store fails too, the next attempt says so.
-                let _ = errands
-                    .sink
-                    .commit(vec![Event::Hold { did: did.clone(), step: Step::Unreachable }])
-                    .await;
-            }
-            (leave, begun, outcome)
-        });
+            let means = self.means.clone();
+            self.running.spawn(async move {
+                let step = Box::pin(means.take_turn(&permit, fetch)).await;
+                (permit, step)
+            });
+        }
+        self.queues.tidy();
     }
 
-    fn finish(&mut self, (leave, begun, outcome): Done, touched: &mut BTreeSet<Did>) {
-        self.queues.done(&leave.server);
-        let (did, job) =
-            (&leave.did, self.jobs.get_mut(&leave.did).expect("a job is kept until it is done"));
-        match outcome {
-            Ok(Some(server)) => self.queue(did, &server, Some(begun)),
-            Ok(None) => {
-                self.failing -= u64::from(job.pause.is_some());
-                self.jobs.remove(did);
-                // It may have been wanted again meanwhile.
-                touched.insert(leave.did);
+    fn queue(&mut self, did: &Did, place: &Place, fetch: Option<Box<Fetch>>) {
+        let job = self.jobs.get_mut(did).expect("a job is kept until it is over");
+        job.stage = Stage::Waiting(self.queues.push(place, job.rank, did.clone()), fetch);
+    }
+
+    /// Returns when there may be more to begin, with the accounts whose rows are to be looked at again.
+    pub async fn progress(&mut self) -> Result<Vec<Did>> {
+        let retry = self.retries.first().map(|(due, _)| *due);
+        let next =
+            retry.into_iter().chain(self.next_turn).min().unwrap_or_else(|| Instant::now() + DAY);
+        let mut done = tokio::select! {
+            Some(done) = self.running.join_next() => Some(done),
+            () = tokio::time::sleep_until(next) => None,
+        };
+        let mut touched = Vec::new();
+        while let Some(turn) = done {
+            let (permit, step) = turn?;
+            self.queues.done(&permit);
+            match step {
+                Step::GoOn(place, fetch) => self.queue(&permit.did, &place, fetch),
+                Step::Over => self.remove(&permit.did),
             }
-            Err(error) if keeps_its_place(&leave, &error) => {
-                let begun = job.begun;
-                self.queue(did, &leave.place, begun);
-            }
-            Err(error) => {
-                self.failing += u64::from(job.pause.is_none());
-                let pause = job.pause.map_or(FIRST_RETRY, |pause| LONGEST_RETRY.min(pause * 2));
-                job.pause = Some(pause);
-                self.retries.insert((Instant::now() + pause, did.clone()));
-                self.errands.stream.fail_fetch(Trouble::of(&error).into(), || {
-                    format!("{did} from {}: {error:#}", leave.server)
-                });
-            }
+            touched.push(permit.did);
+            done = self.running.try_join_next();
         }
+        Ok(touched)
     }
 }
 
-fn keeps_its_place(leave: &Leave, error: &anyhow::Error) -> bool {
-    Trouble::of(error) == Trouble::RateLimited && leave.pace.is_worth_waiting_for()
+impl Means {
+    async fn take_turn(&self, permit: &Permit, begun: Option<Box<Fetch>>) -> Step {
+        let place = Place::clone(&permit.place);
+        let host = Host { place, web: self.web.clone(), pace: permit.pace.clone() };
+        let is_located = begun.is_some();
+        let mut fetch = match begun {
+            Some(fetch) => fetch,
+            None => match self.begin(&permit.did).await {
+                Ok(Some(fetch)) => fetch.into(),
+                Ok(None) => return Step::Over,
+                Err(error) => {
+                    tracing::debug!("could not begin a fetch: {error:#}");
+                    tokio::time::sleep(FIRST_RETRY).await;
+                    return Step::Over;
+                }
+            },
+        };
+        let outcome = if is_located {
+            self.read(&host, &fetch).await.map(|()| None)
+        } else {
+            self.locate(&host, &mut fetch).await
+        };
+        match outcome {
+            Ok(Some(server)) => Step::GoOn(server, Some(fetch)),
+            Ok(None) => Step::Over,
+            Err(error)
+                if Trouble::of(&error) == Trouble::RateLimited
+                    && host.pace.is_worth_waiting_for() =>
+            {
+                Step::GoOn(host.place, is_located.then_some(fetch))
+            }
+            Err(error) => {
+                let cause = || format!("{} from {}: {error:#}", fetch.did, permit.server);
+                self.health.fail_fetch(Trouble::of(&error).into(), cause);
+                if self.fetching.sink.commit(vec![fetch.fail(&error)]).await.is_err() {
+                    tokio::time::sleep(FIRST_RETRY).await;
+                }
+                Step::Over
+            }
+        }
+    }
+
+    /// `None` if it is no longer queued.
+    async fn begin(&self, did: &Did) -> Result<Option<Fetch>> {
+        let notes = self.coverage.mirror.notes();
+        let keeps_all = !self.keeps_only_wanted || has_the_network(&notes);
+        let plan = || {
+            self.coverage.recovery.read(async |rows| {
+                let account = rows.accounts(std::slice::from_ref(did)).await?.remove(0);
+                // A fetch voids all that we have of an account, so it must bring any part that we have.
+                let rest = Vec::from_iter(account.wanted.complement().collections());
+                let needs_all = keeps_all
+                    || account.wanted.is_empty()
+                    || rest.is_empty()
+                    || !rows.records_by(did, &rest, 1).await?.is_empty();
+                let parts = if needs_all { Parts::all() } else { account.wanted };
+                let is_first =
+                    account.visit.server.is_none() && account.wanted.contains(Parts::BLOCKS);
+                crate::store::Result::Ok(account.queued.map(|_| (parts, is_first)))
+            })
+        };
+        let Some((parts, is_first)) = retry(Patience::SHORT, plan).await? else { return Ok(None) };
+        let mut fetch = Fetch::new(did.clone(), parts, gaps_so_far(&notes));
+        fetch.brings_its_lists = is_first;
+        self.fetching.sink.commit(vec![fetch.begin()]).await?;
+        Ok(Some(fetch))
+    }
+
+    async fn locate(&self, host: &Host, fetch: &mut Fetch) -> Result<Option<Place>> {
+        self.fetching.directory.place_of(&fetch.did)?;
+        let server = self.fetching.locate(host, fetch).await?.ok();
+        if let (Some(server), Some(followed)) = (&server, &self.followed) {
+            // A private server may go by several names.
+            let is_same_host = server.url.host() == followed.host() || server.may_be_private;
+            fetch.visit.is_uncarried = !is_same_host
+                || server.url.port_or_known_default() != followed.port_or_known_default();
+        }
+        Ok(server)
+    }
+
+    async fn read(&self, host: &Host, fetch: &Fetch) -> Result<()> {
+        let Ended { outcome, .. } = self.fetching.read(host, fetch).await?;
+        if fetch.brings_its_lists && matches!(outcome, Outcome::Served(..)) {
+            let need = Need { did: &fetch.did, needs: Needs::BLOCKED_LISTS };
+            self.coverage.requests.add([need], Priority::Background);
+        }
+        Ok(())
+    }
 }

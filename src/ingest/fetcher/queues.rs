@@ -41,7 +41,7 @@ pub struct Queues {
 }
 
 /// An account's turn at a server, to be handed back with [`Queues::done`].
-pub struct Leave {
+pub struct Permit {
     pub did: Did,
     pub server: Arc<str>,
     pub place: Arc<Place>,
@@ -71,13 +71,14 @@ impl Queues {
         self.by_server.get_mut(server)?.waiting.remove(&(rank, did.clone()))
     }
 
-    pub fn done(&mut self, server: &str) {
+    pub fn done(&mut self, permit: &Permit) {
         self.running -= 1;
-        self.by_server.get_mut(server).expect("a queue that is running is kept").running -= 1;
+        self.by_server.get_mut(&permit.server).expect("a queue that is running is kept").running -=
+            1;
     }
 
     /// Those whose turn it is, and when a rate limit next ends.
-    pub fn take_due(&mut self) -> (Vec<Leave>, Option<Instant>) {
+    pub fn take_due(&mut self) -> (Vec<Permit>, Option<Instant>) {
         let (mut due, mut next) = (Vec::new(), None::<Instant>);
         let mut servers = Vec::from_iter(self.busy.iter().cloned());
         // One from each in turn, the least served first.
@@ -94,13 +95,14 @@ impl Queues {
                 match queue.pace.turn(is_awaited) {
                     Turn::Now(width) if queue.running < width && self.running < room => {
                         let ((_, did), place) = first.remove_entry();
-                        due.push(Leave {
+                        due.push(Permit {
                             did,
                             server: server.clone(),
                             place,
                             pace: queue.pace.clone(),
                         });
-                        (queue.running, self.running) = (queue.running + 1, self.running + 1);
+                        queue.running += 1;
+                        self.running += 1;
                         return true;
                     }
                     Turn::At(turn) => next = Some(next.map_or(turn, |next| next.min(turn))),

@@ -7,12 +7,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use indexmap::{IndexMap, IndexSet};
 
 use super::{
-    Arrival, Bounds,
+    Arrival, Context, Origin,
     workspace::{Edit, Workspace, label_key},
 };
 use crate::{
     graph::{
-        Awaiting, Change, Collection, Did, Event, Micros, Note, Record, RecordKey, Status, Step,
+        Change, Collection, Did, Event, Micros, Note, Outcome, Record, RecordKey, Replacement,
+        Status,
     },
     store::{Result, Rows},
 };
@@ -30,9 +31,10 @@ fn keys_of(event: &Event) -> impl Iterator<Item = RecordKey> {
             original = Some(of.clone());
             Some(key.clone())
         }
-        Event::Record { key, .. } | Event::Copied { key, .. } | Event::Sweep { key } => {
-            Some(key.clone())
-        }
+        Event::Record { key, .. }
+        | Event::Copied { key, .. }
+        | Event::Fetched { key, .. }
+        | Event::Sweep { key } => Some(key.clone()),
         Event::Mute { actor, subject, .. } => {
             Some(RecordKey::of_direct_mute(actor.clone(), subject.clone()))
         }
@@ -41,24 +43,28 @@ fn keys_of(event: &Event) -> impl Iterator<Item = RecordKey> {
     own.into_iter().chain(original)
 }
 
-/// The account that an event is about as a whole.
-fn repository_of(event: &Event) -> Option<&Did> {
+/// The account whose own row an event reads.
+pub fn account_of(event: &Event) -> Option<&Did> {
     match event {
-        Event::Account { did, .. }
-        | Event::Resync { did, .. }
-        | Event::Resynced { did, .. }
-        | Event::Hold { did, .. }
-        | Event::Unserved { did, .. } => Some(did),
-        _ => None,
+        Event::Mute { .. } | Event::ClearMutes { .. } => None,
+        Event::Sweep { .. } | Event::Swept { .. } => None,
+        _ => event.author(),
     }
 }
 
-fn account_of(event: &Event) -> Option<&Did> {
+/// The account that an event may erase from or must look through, and in which collections.
+fn whole_of(event: &Event) -> Option<(&Did, &'static [Collection])> {
     match event {
-        Event::Record { key, .. } | Event::Copied { key, .. } | Event::Spare { key, .. } => {
-            Some(&key.author)
-        }
-        _ => repository_of(event),
+        Event::ClearMutes { actor } => Some((actor, &[Collection::DirectMute])),
+        Event::Begin { replacement: Replacement::Fetch(_) | Replacement::File(_), .. }
+        | Event::FetchEnded { outcome: Outcome::Failed(..), .. } => None,
+        Event::Status { did, status: Status::Deleted, .. }
+        | Event::MaybeWhole { did, .. }
+        | Event::Begin { did, .. }
+        | Event::End { did, .. }
+        | Event::FetchEnded { did, .. }
+        | Event::Forget { did, .. } => Some((did, &Collection::PUBLIC)),
+        _ => None,
     }
 }
 
@@ -66,7 +72,7 @@ fn account_of(event: &Event) -> Option<&Did> {
 pub async fn load(
     store: &dyn Rows,
     arrivals: &[Arrival<'_>],
-    bounds: Bounds<'_>,
+    context: Context<'_>,
 ) -> Result<(Workspace, usize)> {
     let events = || arrivals.iter().map(|arrival| arrival.event);
     let (dids, keys): (_, Vec<_>) =
@@ -75,31 +81,15 @@ pub async fn load(
     let mut work = Workspace {
         accounts: dids.into_iter().zip(accounts.into_iter().map(Edit::of)).collect(),
         records: keys.into_iter().zip(records.into_iter().map(Edit::of)).collect(),
-        sweeps: Edit::of(bounds.sweeps.to_vec()),
-        keeps_only_wanted: bounds.keeps_only_wanted,
+        sweeps: Edit::of(context.sweeps.to_vec()),
+        policy: context.policy,
+        now: context.now,
         ..Workspace::default()
     };
-    let taken = load_wholes(store, arrivals, bounds, &mut work).await?;
+    let taken = load_wholes(store, arrivals, context, &mut work).await?;
 
-    work.keyless = find_keyless(store, &arrivals[..taken], bounds, &work).await?;
+    work.keyless = find_keyless(store, &arrivals[..taken], context, &work).await?;
 
-    // Any other account may gain a resync too, when it returns, but then none of its own matter.
-    let awaited = events().filter_map(|event| match event {
-        Event::Account { did, .. } => {
-            (work.accounts[did].old.awaiting == Awaiting::Replacements).then_some(did)
-        }
-        Event::Record { key, .. } | Event::Copied { key, .. } => {
-            work.accounts[&key.author].old.has_unread_past().then_some(&key.author)
-        }
-        _ => repository_of(event),
-    });
-    let dids = distinct(awaited);
-    for (resyncs, did) in store.resyncs(&dids).await?.into_iter().zip(dids) {
-        work.resyncs.insert(
-            did,
-            Edit::of(resyncs.into_iter().map(|resync| (resync.rev, resync)).collect()),
-        );
-    }
     let uris: Vec<Arc<str>> = distinct(events().filter_map(|event| match event {
         Event::Label(label) => Some(&label.uri),
         _ => None,
@@ -116,24 +106,23 @@ pub async fn load(
 async fn find_keyless(
     store: &dyn Rows,
     arrivals: &[Arrival<'_>],
-    bounds: Bounds<'_>,
+    context: Context<'_>,
     work: &Workspace,
 ) -> Result<Vec<Did>> {
-    let unmatched = arrivals
-        .iter()
-        .filter(|arrival| arrival.is_live && !bounds.keeps_only_wanted)
-        .filter_map(|arrival| match arrival.event {
-            Event::Record { key, record }
-                if record.body.is_none() && key.collection.is_public() =>
-            {
-                // A fetch leaves no such record.
-                let was_fetched = work.accounts[&key.author].old.floor_time.is_some();
-                (work.records[key].old.is_none() && !was_fetched).then_some(&key.author)
-            }
-            _ => None,
-        });
+    let unmatched = arrivals.iter().filter_map(|arrival| match arrival.event {
+        Event::Record { key, record }
+            if arrival.origin == Origin::Stream && record.body.is_none() =>
+        {
+            // A fetch leaves no such record.
+            let was_fetched = work.accounts[&key.author].old.visit.server.is_some();
+            let is_unmatched = key.collection.is_public() && work.records[key].old.is_none();
+            (is_unmatched && !was_fetched && !context.policy.keeps_only_wanted)
+                .then_some(&key.author)
+        }
+        _ => None,
+    });
     let reads = distinct(unmatched).into_iter().map(async |did: Did| {
-        let records = read_whole(store, &did, &Collection::PUBLIC, bounds).await?;
+        let records = read_whole(store, &did, &Collection::PUBLIC, context).await?;
         Result::Ok(
             records
                 .is_none_or(|records| records.iter().any(|(key, _)| key.is_derived()))
@@ -146,57 +135,45 @@ async fn find_keyless(
 }
 
 /// What [`load`] finds in an empty store.
-pub fn blank(arrivals: &[Arrival<'_>]) -> Workspace {
+pub fn blank(arrivals: &[Arrival<'_>], now: Micros) -> Workspace {
     let events = || arrivals.iter().map(|arrival| arrival.event);
-    let mut work = Workspace::default();
+    let mut work = Workspace { now, ..Workspace::default() };
     work.records.reserve(arrivals.len());
     for event in events() {
-        account_of(event).inspect(|&did| _ = work.accounts.entry(did.clone()).or_default());
+        if let Some(did) = account_of(event) {
+            work.accounts.entry(did.clone()).or_default();
+        }
         work.records.extend(keys_of(event).map(|key| (key, Edit::default())));
     }
-    work.note_wholes(events().filter_map(|event| match event {
-        Event::ClearMutes { actor } => Some(actor),
-        _ => repository_of(event),
-    }));
+    work.note_wholes(events().filter_map(whole_of).map(|(did, _)| did));
     work
 }
 
-/// Reads all the records of the accounts that an event may erase from, within the bounds. Returns how
+/// Reads all the records of the accounts that an event may erase from, within the context. Returns how
 /// many of the arrivals that was done for.
 async fn load_wholes(
     store: &dyn Rows,
     arrivals: &[Arrival<'_>],
-    bounds: Bounds<'_>,
+    context: Context<'_>,
     work: &mut Workspace,
 ) -> Result<usize> {
     // Each with the first arrival that needs it.
     let mut wanted = IndexMap::<_, _, RandomState>::default();
     for (at, arrival) in arrivals.iter().enumerate() {
-        let whole = match arrival.event {
-            Event::ClearMutes { actor } => Some((actor, &[Collection::DirectMute][..])),
-            Event::Account { did, account }
-                // A status from a file may be older than a commit that we hold.
-                if (arrival.is_live || account.status == Status::Active) && account.erased_before == Micros::default()
-                    && account.floor <= work.accounts[did].old.floor =>
-            {
-                None
-            }
-            Event::Hold { step, .. } if !matches!(step, Step::Forget { .. }) => None,
-            Event::Unserved { .. } => None,
-            event => repository_of(event).map(|did| (did, &Collection::PUBLIC[..])),
-        };
-        whole.map(|whole| wanted.entry(whole).or_insert(at));
+        if let Some(whole) = whole_of(arrival.event) {
+            wanted.entry(whole).or_insert(at);
+        }
     }
     if wanted.is_empty() {
         return Ok(arrivals.len());
     }
     let reads: Vec<_> = wanted
         .keys()
-        .map(|&(did, collections)| read_whole(store, did, collections, bounds))
+        .map(|&(did, collections)| read_whole(store, did, collections, context))
         .collect();
     let (mut reads, mut room, mut taken) = (
         stream::iter(reads).buffered(REPOSITORIES_IN_FLIGHT),
-        bounds.batch_records,
+        context.batch_records,
         arrivals.len(),
     );
     for (&(did, _), &first) in &wanted {
@@ -222,10 +199,10 @@ async fn read_whole(
     store: &dyn Rows,
     did: &Did,
     collections: &[Collection],
-    bounds: Bounds<'_>,
+    context: Context<'_>,
 ) -> Result<Option<Vec<(RecordKey, Record)>>> {
-    let most = if collections[0].is_public() { bounds.account_records } else { usize::MAX - 1 };
-    if collections[0].is_public() && bounds.sweeps.iter().any(|sweep| sweep.did == *did) {
+    let most = if collections[0].is_public() { context.account_records } else { usize::MAX - 1 };
+    if collections[0].is_public() && context.sweeps.iter().any(|sweep| sweep.did == *did) {
         return Ok(None);
     }
     Ok(Some(store.records_by(did, collections, most + 1).await?)
@@ -239,22 +216,21 @@ pub fn bears_on<'a>(arrivals: &[Arrival<'a>]) -> impl Fn(&Change) -> bool + 'a {
     let accounts: HashSet<_> = events().filter_map(account_of).collect();
     // Accounts, notes and subjects of which everything may be read.
     let wholes = events().filter_map(|event| match event {
-        Event::ClearMutes { actor } => Some(&**actor),
-        Event::Note { name, .. } | Event::InitialNote { name, .. } => Some(name),
+        Event::Note { name, .. } | Event::InitialNote { name, .. } => Some(&**name),
         Event::Label(label) => Some(&label.uri),
-        _ => repository_of(event).map(|did| &**did),
+        _ => whole_of(event).map(|(did, _)| &**did),
     });
     let wholes: HashSet<&str> = wholes.collect();
     // All sweeps share one note, which these events may rewrite.
     let may_sweep = events().any(|event| {
-        repository_of(event).is_some() || matches!(event, Event::Sweep { .. } | Event::Swept { .. })
+        whole_of(event).is_some() || matches!(event, Event::Sweep { .. } | Event::Swept { .. })
     });
     move |change| match change {
         Change::Note { note: Note::Sweeps(sweeps), .. } => {
             may_sweep || sweeps.iter().any(|sweep| accounts.contains(&sweep.did))
         }
         Change::Record { key, .. } => keys.contains(key) || wholes.contains(&*key.author),
-        Change::Account { did, .. } | Change::Resync { did, .. } => accounts.contains(did),
+        Change::Account { did, .. } => accounts.contains(did),
         Change::Note { name, note } => note.is_internal() || wholes.contains(&**name),
         Change::Label(label) => wholes.contains(&*label.uri),
     }

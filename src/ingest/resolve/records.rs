@@ -1,10 +1,13 @@
 //! What an event does to a single record, mute or label.
 
-use super::workspace::{Workspace, label_key};
+use super::{
+    Origin,
+    workspace::{Workspace, label_key},
+};
 use crate::{
     graph::{
-        Awaiting, Body, Collection, DAY, Did, Label, Micros, MuteScope, Record, RecordKey, Rev,
-        Status, Subject, Sweep,
+        Body, Collection, Did, Label, Micros, MuteScope, Parts, Record, RecordKey, Replacement,
+        Rev, Status, Subject, Ticket, Void,
     },
     ingest::drops::Cause,
 };
@@ -13,89 +16,129 @@ use crate::{
 const MAX_PASSED_VERSIONS: usize = 32;
 
 impl Workspace {
-    /// Doubt keeps the block: once a deleted account is back, its repository counts as the restored one.
-    pub fn offer_copy(&mut self, key: &RecordKey, record: &Record) {
-        let account = *self.account(&key.author);
-        let restored =
-            if account.status == Status::Deleted { record.seen } else { account.erased_before };
-        self.offer_record(
-            key,
-            &Record { seen: record.seen.max(restored), ..record.clone() },
-            false,
-        );
+    pub fn take_commit(&mut self, key: &RecordKey, record: &Record, origin: Origin) {
+        let did = &key.author;
+        // A row that was typed into a file has no revision, and says nothing of its account.
+        if key.collection.is_public() && record.rev != Rev::default() {
+            self.take_sign_of_life(did, record, origin);
+            if origin == Origin::Elsewhere && self.account(did).status == Status::Deleted {
+                return self.dropped.push(Cause::BeforeDeletion);
+            }
+            if record.body.is_none() && self.keyless.contains(did) {
+                self.doubt(did);
+            }
+        }
+        self.offer(key, record, origin);
     }
 
-    pub fn offer_spare(&mut self, key: &RecordKey, of: &RecordKey) {
+    /// Stores a record unless we hold something later.
+    pub fn offer(&mut self, key: &RecordKey, record: &Record, origin: Origin) {
+        let Some(cause) = self.objection(key, record, origin) else {
+            return self.store(key, record, origin);
+        };
+        let held = self.records[key].new.as_ref().and_then(|held| held.body.as_ref());
+        if held == record.body.as_ref() {
+            return;
+        }
+        // It may be a replay, or the account's revisions may have fallen. Where we cannot ask
+        // which, a stale block does less harm than a lost one.
+        let is_kept = match origin {
+            Origin::Stream => !self.policy.can_ask,
+            Origin::Elsewhere => self.is_replacing(key),
+        };
+        let displaces_a_block =
+            self.records[key].new.as_ref().is_some_and(|held| held.link(key).is_some());
+        if is_kept && key.collection.is_public() && record.link(key).is_some() && !displaces_a_block
+        {
+            return self.store(key, record, origin);
+        }
+        self.dropped.push(cause);
+        if origin == Origin::Stream && key.collection.is_public() {
+            self.ask(&key.author);
+        }
+    }
+
+    fn is_replacing(&self, key: &RecordKey) -> bool {
+        let account = &self.accounts[&key.author].new;
+        account.replacement.is_some() && !account.is_being_fetched()
+    }
+
+    fn objection(&self, key: &RecordKey, record: &Record, origin: Origin) -> Option<Cause> {
+        let account = &self.accounts[&key.author].new;
+        let is_in_the_copy = key.collection.is_public()
+            && (account.wanted.is_empty() || account.wanted.contains(Parts::of(key.collection)));
+        if is_in_the_copy && record.rev != Rev::default() && record.rev <= account.rev {
+            return Some(Cause::BeforeResync);
+        }
+        let held = self.records[key].new.as_ref()?;
+        let is_being_replaced = match (origin, account.replacement) {
+            (Origin::Stream, _) => key.collection.is_public() && held.epoch < account.epoch,
+            (Origin::Elsewhere, None | Some(Replacement::Fetch(_))) => false,
+            (Origin::Elsewhere, Some(by)) => Void::replaced_by(by, account.epoch).covers(key, held),
+        };
+        (held.rev > record.rev && !is_being_replaced).then_some(Cause::OlderRevision)
+    }
+
+    /// `record` has the revision that the account had when the fetch began, so only what the stream
+    /// has said of later ones wins over it.
+    pub fn take_fetched(&mut self, ticket: Ticket, key: &RecordKey, record: &Record) {
+        let account = &self.accounts[&key.author].new;
+        if account.replacement != Some(Replacement::Fetch(ticket)) {
+            return;
+        }
+        let held = self.records[key].new.as_ref();
+        if held.is_some_and(|held| held.epoch >= account.epoch && held.rev > record.rev) {
+            return;
+        }
+        if held.and_then(|held| held.body.as_ref()) != record.body.as_ref() {
+            self.count_misses(&key.author, 1);
+        }
+        self.store(key, record, Origin::Stream);
+    }
+
+    pub fn take_spare(&mut self, key: &RecordKey, of: &RecordKey) {
         match self.records[of].new.clone().filter(|original| original.body.is_some()) {
             Some(original) => {
-                self.offer_record(key, &Record { rev: Rev::default(), ..original }, false)
+                self.offer(key, &Record { rev: Rev::default(), ..original }, Origin::Elsewhere)
             }
             None if self.records[key].new.is_some() => {}
             None => {
                 self.dropped.push(Cause::NoOriginal);
-                self.ask_for_refetch(&key.author, Micros::now());
+                self.doubt(&key.author);
             }
         }
     }
 
-    pub fn offer_record(&mut self, key: &RecordKey, record: &Record, is_live: bool) {
-        if is_live && record.body.is_none() && self.keyless.contains(&key.author) {
-            self.ask_for_refetch(&key.author, record.seen);
+    fn store(&mut self, key: &RecordKey, record: &Record, origin: Origin) {
+        let account = &self.accounts[&key.author].new;
+        let mut epoch = account.epoch;
+        if origin == Origin::Elsewhere && account.is_being_fetched() {
+            // A file's row is older than the fetch, which must be able to void it.
+            epoch -= 1;
         }
-        // A row typed into a file has no revision, so no earlier resync speaks for it.
-        let is_committed = key.collection.is_public() && record.rev != Rev::default();
-        let account = if is_committed { *self.account(&key.author) } else { Default::default() };
-        // Listed records have no revisions to hold a replay against. If it is no replay, a clock is
-        // wrong, and another listing will bring it.
-        let listed = account.floor_time.filter(|_| is_live && account.held.is_wanted());
-        if let Some(listed) = listed.filter(|&listed| record.seen < listed) {
-            self.dropped.push(Cause::BeforeResync);
-            return self.ask_for_refetch(&key.author, listed.next());
-        }
-        let asked = self.fetching_since(&key.author).filter(|_| account.has_unread_past());
         let edit = self.records.get_mut(key).expect("every event's record is loaded");
-        let mut record = record.clone();
-        if let Some(asked) = asked {
-            date_around_fetch(asked, &mut record, edit.new.as_mut());
-        }
-        // To be spared it would be dated later, and so outlive the replay of what made it void.
-        let is_replayed = is_live
-            && Sweep::voiding(&self.sweeps.new, key, &record)
-                .is_some_and(|cutoff| cutoff.is_surely_after(&record));
-        let spared = |record| Self::spared(&self.sweeps.new, key, record);
-        // One commit's two versions go by their dates, and a sweep has moved the first one's too.
-        let wins = |held: &Record| match held.rev == record.rev {
-            true => account.supersedes(&spared(record.clone()), held),
-            false => account.supersedes(&record, held),
+        let is_repeat = |held: &Record| {
+            // A file's deletion goes by this date.
+            let is_seen_later = origin == Origin::Elsewhere
+                && record.seen > held.seen
+                && record.rev != Rev::default();
+            held.epoch >= epoch
+                && held.rev == record.rev
+                && held.body == record.body
+                && !is_seen_later
         };
-        let refusal = match &edit.new {
-            _ if account.predates_deletion(&record) => Some(Cause::BeforeDeletion),
-            _ if is_replayed
-                || account.awaiting == Awaiting::Nothing && account.is_past(&record) =>
-            {
-                Some(Cause::BeforeResync)
-            }
-            Some(held) if !wins(held) => Some(Cause::OlderRevision),
-            _ => None,
-        };
-        if let Some(cause) = refusal {
-            let is_repeat =
-                edit.new.as_ref().and_then(|held| held.body.as_ref()) == record.body.as_ref();
-            return self.dropped.extend((!is_repeat).then_some(cause));
+        if edit.new.as_ref().is_some_and(is_repeat) {
+            return;
         }
-        let (is_later, seen) = (account.is_outlived_by(&record), record.seen);
-        let replaced = edit.new.replace(spared(record));
-        edit.time = seen;
-        if key.collection.is_public() && replaced != edit.old {
+        let replaced = edit.new.replace(Record { epoch, ..record.clone() });
+        edit.time = record.seen;
+        if let Some(replaced) = replaced
+            && key.collection.is_public()
+            && edit.old.as_ref() != Some(&replaced)
+        {
             let passed = self.passed.entry(key.clone()).or_default();
-            passed.extend(replaced.filter(|_| passed.len() < MAX_PASSED_VERSIONS));
-        }
-        // Only an active account commits. A move ends with the old host's deactivation, after which
-        // this is all that says so. Tap keeps no order between records and statuses.
-        if is_committed && (is_later || is_live && account.status_seq == 0) {
-            self.account(&key.author).status = Status::Active;
-            if is_live {
-                self.fetch_on_return(&key.author, account.status, seen);
+            if passed.len() < MAX_PASSED_VERSIONS {
+                passed.push(replaced);
             }
         }
     }
@@ -103,49 +146,24 @@ impl Workspace {
     pub fn set_mute(&mut self, actor: &Did, subject: &Subject, scope: Option<MuteScope>) {
         let key = RecordKey::of_direct_mute(actor.clone(), subject.clone());
         let edit = self.records.get_mut(&key).expect("every event's record is loaded");
-        edit.time = Micros::now();
-        edit.new = scope.map(|scope| Record {
-            rev: Rev::default(),
-            seen: Micros::default(),
-            body: Some(Body::mute(subject.clone(), scope)),
-        });
+        let body = scope.map(|scope| Body::mute(subject.clone(), scope));
+        edit.new = body.map(|body| Record::new(Rev::default(), Micros::default(), Some(body)));
+        edit.time = self.now;
     }
 
     pub fn clear_mutes(&mut self, actor: &Did) {
-        self.erase(actor, Micros::now(), |key, _| key.collection == Collection::DirectMute);
+        self.erase(actor, self.now, |key, _| key.collection == Collection::DirectMute);
     }
 
-    /// Removes those of an account's records that are `gone`, leaving no tombstones.
-    pub fn erase(&mut self, did: &Did, time: Micros, gone: impl Fn(&RecordKey, &Record) -> bool) {
-        for &at in self.wholes.get(did).into_iter().flatten() {
-            let (key, edit) = self.records.get_index_mut(at).expect("records are never removed");
-            if edit.new.take_if(|record| gone(key, record)).is_some() {
-                edit.time = time;
-            }
-        }
-    }
-
-    pub fn offer_label(&mut self, label: &Label) {
+    pub fn take_label(&mut self, label: &Label) {
         let held = &mut self.labels.entry(label_key(label)).or_default().new;
         match held {
             Some(held) if !label.supersedes(held) => {
-                self.dropped.extend((label.neg != held.neg).then_some(Cause::OlderRevision));
+                if label.neg != held.neg {
+                    self.dropped.push(Cause::OlderRevision);
+                }
             }
             _ => *held = Some(label.clone()),
         }
     }
-}
-
-/// An unread past is told by dates alone, so two versions are put on their own sides of a fetch.
-fn date_around_fetch(asked: Micros, new: &mut Record, held: Option<&mut Record>) {
-    if let Some(held) = held {
-        // A replay is of the past too, or it would outrank what came after it.
-        if (new.seen..asked).contains(&held.seen) {
-            return;
-        }
-        if held.seen > asked.plus(DAY) && held.rev < new.rev.max(Rev::at(asked)) {
-            held.seen = Micros(asked.0 - 1);
-        }
-    }
-    new.seen = new.seen.max(asked);
 }

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
+use super::Policy;
 use crate::{
-    graph::{
-        Account, Awaiting, Change, Did, Label, Micros, Note, Notes, Record, RecordKey, Resync, Rev,
-        Status, Sweep,
-    },
+    graph::{Account, Change, Did, Label, Micros, Note, Notes, Record, RecordKey, Status, Sweep},
     ingest::drops::Cause,
 };
 
@@ -30,6 +28,8 @@ impl<T: Clone> Edit<T> {
 
 #[derive(Default)]
 pub struct Workspace {
+    pub policy: Policy,
+    pub now: Micros,
     /// In order of arrival, which is also the order of their text in memory.
     pub records: IndexMap<RecordKey, Edit<Option<Record>>, RandomState>,
     /// For the accounts whose records are all here, their places in `records`.
@@ -40,27 +40,29 @@ pub struct Workspace {
     pub keyless: Vec<Did>,
     pub sweeps: Edit<Vec<Sweep>>,
     pub accounts: IndexMap<Did, Edit<Account>, RandomState>,
-    /// The resyncs that await their replacement records.
-    pub resyncs: BTreeMap<Did, Edit<BTreeMap<Rev, Resync>>>,
+    /// Accounts whose new rows say that the changes to their records are complete.
+    pub finished: Vec<Did>,
     pub labels: BTreeMap<(String, String, String), Edit<Option<Label>>>,
     pub stored_notes: Notes,
     pub notes: Notes,
     /// Whether the operator has given any, by the API or typed into a file.
     pub is_given_mutes: bool,
-    /// Whether the stream's events for other accounts are left out, and whether any have been.
-    pub keeps_only_wanted: bool,
+    /// Whether any of the stream's events have been left out.
     pub has_skipped: bool,
     pub passed: HashMap<RecordKey, Vec<Record>>,
     pub dropped: Vec<Cause>,
+    pub stream_misses: u64,
 }
 
 pub struct Resolved {
     /// In the order in which they are safe to apply piecemeal, since a batch that is cut short is
-    /// resolved again: what a new record implies, adds, deletes, and what says that those were done.
+    /// resolved again: doubts, adds, deletes, and what says that those were done.
     pub changes: Vec<Change>,
     pub dropped: Vec<Cause>,
     /// The places of those among the arrivals.
     pub dropped_at: Vec<usize>,
+    /// Records that fetches found changed, although the stream had said nothing.
+    pub stream_misses: u64,
 }
 
 pub fn label_key(label: &Label) -> (String, String, String) {
@@ -77,50 +79,74 @@ impl Workspace {
     pub fn note_wholes<'a>(&mut self, dids: impl Iterator<Item = &'a Did>) {
         self.wholes = dids.map(|did| (did.clone(), Vec::new())).collect();
         for (at, key) in self.records.keys().enumerate() {
-            self.wholes.get_mut(&key.author).into_iter().for_each(|places| places.push(at));
+            if let Some(places) = self.wholes.get_mut(&key.author) {
+                places.push(at);
+            }
         }
     }
 
+    /// Whether an account has such a public record, among those that are here.
+    pub fn has_read(&self, did: &Did, is_such: impl Fn(&Record) -> bool) -> bool {
+        self.wholes[did].iter().any(|&at| {
+            let (key, edit) = self.records.get_index(at).expect("records are never removed");
+            key.collection.is_public() && edit.new.as_ref().is_some_and(&is_such)
+        })
+    }
+
+    pub fn may_hold(&self, did: &Did, is_such: impl Fn(&Record) -> bool) -> bool {
+        self.unread.contains(did) || self.has_read(did, is_such)
+    }
+
+    /// Removes those of an account's records that are `gone`, leaving no tombstones. Returns how many
+    /// of them were in force.
+    pub fn erase(
+        &mut self,
+        did: &Did,
+        time: Micros,
+        gone: impl Fn(&RecordKey, &Record) -> bool,
+    ) -> u64 {
+        let mut count = 0;
+        for &at in self.wholes.get(did).into_iter().flatten() {
+            let (key, edit) = self.records.get_index_mut(at).expect("records are never removed");
+            if let Some(erased) = edit.new.take_if(|record| gone(key, record)) {
+                edit.time = time;
+                count += u64::from(erased.body.is_some());
+            }
+        }
+        count
+    }
+
     pub fn finish(mut self, dropped_at: Vec<usize>) -> Resolved {
-        let (mut changes, mut deletes, mut last) =
-            (Vec::with_capacity(self.records.len() + 1), Vec::new(), Vec::new());
-        let mut finished = Vec::new();
-        for (did, Edit { old, new, .. }) in self.resyncs {
-            let change = |resync: &Resync, pending| Change::Resync {
-                did: did.clone(),
-                resync: *resync,
-                pending,
-            };
-            let begun = new.values().filter(|resync| old.get(&resync.rev) != Some(resync));
-            changes.extend(begun.map(|resync| change(resync, true)));
-            let gone = old.values().filter(|resync| !new.contains_key(&resync.rev));
-            finished.extend(gone.map(|resync| change(resync, false)));
+        let mut changes = Vec::with_capacity(self.records.len() + 1);
+        let (mut deletes, mut last) = (Vec::new(), Vec::new());
+        let finished = HashSet::from_iter(self.finished);
+        for (did, Edit { old, new: account, .. }) in self.accounts {
+            if old == account {
+                continue;
+            }
+            if account.status == Status::Active && !finished.contains(&did) {
+                changes.push(Change::Account { did, account });
+            } else {
+                last.push(Change::Account { did, account });
+            }
         }
-        for (did, Edit { old, new, .. }) in
-            self.accounts.into_iter().filter(|(_, edit)| edit.old != edit.new)
-        {
-            let sweeps = new.erased_before > old.erased_before
-                || new.floor != old.floor
-                || new.awaiting == Awaiting::Nothing && old.awaiting != new.awaiting;
-            let vouches = !old.held.answered.contains(new.held.answered)
-                || (new.held.gaps, new.held.served) != (old.held.gaps, old.held.served);
-            let comes_first = new.status == Status::Active && !sweeps && !vouches;
-            if comes_first { &mut changes } else { &mut last }
-                .push(Change::Account { did, account: new });
-        }
-        let edited = self.records.into_iter().filter(|(_, edit)| edit.old != edit.new);
-        for (key, Edit { old, new, time }) in edited {
+        for (key, Edit { old, new, time }) in self.records {
+            if old == new {
+                continue;
+            }
             if self.is_given_mutes && !key.collection.is_public() {
                 self.notes.insert(Note::MUTES.into(), Note::Mutes);
             }
             let is_add = new.as_ref().is_some_and(|record| record.body.is_some());
             let passed = self.passed.remove(&key).unwrap_or_default();
             let change = Change::Record { key, old, passed, new, time };
-            if is_add { &mut changes } else { &mut deletes }.push(change);
+            if is_add { changes.push(change) } else { deletes.push(change) }
         }
         changes.append(&mut deletes);
         let labels = self.labels.into_values().filter(|edit| edit.old != edit.new);
         changes.extend(labels.filter_map(|edit| Some(Change::Label(Box::new(edit.new?)))));
+        changes.append(&mut last);
+        // Just after the accounts, so that no record is stored in an epoch that is void already.
         if self.sweeps.old != self.sweeps.new {
             changes.push(Change::Note {
                 name: Note::SWEEPS.into(),
@@ -128,10 +154,9 @@ impl Workspace {
             });
         }
         if self.has_skipped {
-            self.notes.insert(Note::SKIPPED.into(), Note::Skipped(Micros::now()));
+            self.notes.insert(Note::SKIPPED.into(), Note::Skipped(self.now));
         }
-        changes.extend(last.into_iter().chain(finished));
         changes.extend(self.notes.into_iter().map(|(name, note)| Change::Note { name, note }));
-        Resolved { changes, dropped: self.dropped, dropped_at }
+        Resolved { changes, dropped: self.dropped, dropped_at, stream_misses: self.stream_misses }
     }
 }

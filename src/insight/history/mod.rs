@@ -234,9 +234,9 @@ impl Archivist {
         while let Some(rows) = pages.try_next().await? {
             for row in rows {
                 if let store::Row::Account(did, account) = row
-                    && account.erased_before > oldest.max(Micros::default())
+                    && account.deleted_at > oldest.max(Micros::default())
                 {
-                    self.shelf.send_modify(|shelf| shelf.hide(&did, account.erased_before));
+                    self.shelf.send_modify(|shelf| shelf.hide(&did, account.deleted_at));
                 }
             }
         }

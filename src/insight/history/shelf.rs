@@ -103,8 +103,8 @@ impl Shelf {
         }
         for change in &entry.changes {
             match change {
-                Change::Account { did, account } if account.erased_before > Micros::default() => {
-                    self.hide(did, account.erased_before)
+                Change::Account { did, account } if account.deleted_at > Micros::default() => {
+                    self.hide(did, account.deleted_at)
                 }
                 Change::Note { name, note: Note::Source(progress) } if Note::is_of_stream(name) => {
                     // A stream that begins by replaying has recorded from its first event on.

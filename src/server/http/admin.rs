@@ -1,14 +1,13 @@
 //! What operators and the `--server` commands call.
 
 use axum::{Json, body::Body, http::header, response::IntoResponse};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{Call, Reply, access::Scope, body::read_body, error::ApiError, request::parse_json};
 use crate::{
-    format::json::{self, Spelt},
-    graph::{Event, Micros, Repair},
-    ingest::{self, LocalSink},
+    format::json::Spelt,
+    graph::Event,
+    ingest::{self, LocalSink, Origin},
     source::Sink,
 };
 
@@ -42,7 +41,7 @@ pub async fn events(Call { api, body, .. }: Call) -> Reply {
         .iter()
         .try_for_each(Event::validate)
         .map_err(|cause| ApiError::invalid("body", cause))?;
-    let stored = api.ingest.enqueue(events.into(), None, false).await?;
+    let stored = api.ingest.enqueue(events.into(), None, Origin::Elsewhere).await?;
     Ok(Json(json!({"position": stored.position, "dropped": stored.dropped})).into_response())
 }
 
@@ -53,22 +52,11 @@ pub async fn notes(Call { api, .. }: Call) -> Reply {
     Ok(Json(api.ingest.recovery.log.notes().await?.spell()).into_response())
 }
 
-#[derive(Deserialize, utoipa::ToSchema)]
-struct Settle {
-    #[schema(value_type = String)]
-    repair: json::Repair,
-    #[schema(value_type = i64)]
-    until: Micros,
-}
-
 /// Finishes the resyncs whose replacement records a backfill has now supplied.
-#[utoipa::path(post, path = "/v1/admin/settle", request_body = inline(Settle), responses((status = 200, body = Object)),
+#[utoipa::path(post, path = "/v1/admin/settle", responses((status = 200, body = Object)),
     security(("token" = ["admin"])))]
-pub async fn settle(Call { api, body, .. }: Call) -> Reply {
-    let body = read_body(body, 1 << 20, api.limits.client_timeout).await?;
-    let Settle { repair, until } = parse_json(&body)?;
-    let sink = LocalSink::of(api.ingest.clone());
-    sink.settle(Repair::from_form(repair), until).await.map_err(ApiError::unavailable)?;
+pub async fn settle(Call { api, .. }: Call) -> Reply {
+    LocalSink::of(api.ingest.clone()).settle().await.map_err(ApiError::unavailable)?;
     Ok(Json(json!({})).into_response())
 }
 
@@ -78,6 +66,6 @@ pub async fn settle(Call { api, body, .. }: Call) -> Reply {
 pub async fn export(Call { api, grants, .. }: Call) -> Reply {
     grants.require(Scope::Mutes)?;
     let headers = [(header::CONTENT_TYPE, "application/jsonl"), (header::CONNECTION, "close")];
-    Ok((headers, Body::from_stream(ingest::export::export(api.ingest.recovery.clone())))
+    Ok((headers, Body::from_stream(ingest::export::export(api.ingest.recovery.clone()).await?))
         .into_response())
 }

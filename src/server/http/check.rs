@@ -14,7 +14,7 @@ use super::{
     labels,
     page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
     request::{Query, account, parse_json},
-    terms::{Terms, with_caveats},
+    terms::{Terms, answer_without, with_caveats},
 };
 use crate::{
     graph::{Flags, account_of},
@@ -47,8 +47,13 @@ async fn single(api: &Api, head: &Parts, flags: Flags, name: &str) -> Reply {
     let query = Query::of(&head.uri);
     let pair = (query.account("by")?, query.account("subject")?);
     let reading = api.sieve.enter(query.ask(flags)?).await?;
-    let reply = BTreeMap::from([(name, !reading.check(&[pair]).await?.matches.is_empty())]);
-    Ok(with_caveats(Json(reply).into_response(), reading.caveats))
+    let answer = reading.check(&[pair]).await?;
+    let reply = BTreeMap::from([(name, !answer.matches.is_empty())]);
+    let caveats = reading.caveats | answer.caveats;
+    if answer.missing.is_empty() {
+        return Ok(with_caveats(Json(reply).into_response(), caveats));
+    }
+    answer_without(caveats, &answer.missing, reply)
 }
 
 /// Unknown fields are refused: a misspelt `include` would otherwise read as "nobody is muted".
@@ -109,7 +114,7 @@ pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
         labels,
         with_records: request.includes(Include::Records),
     };
-    Ok(finish(report.render(), reading.caveats))
+    Ok(finish(report.render(), &report.answer, reading.caveats))
 }
 
 /// For each item with labels on its account or its record, those labels.

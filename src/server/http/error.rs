@@ -8,7 +8,7 @@ use axum::{
 use serde::Serialize;
 
 use crate::{
-    error::{Error, ErrorKind},
+    error::{Error, ErrorKind, Missing},
     ingest::IngestError,
     store::StoreError,
 };
@@ -22,11 +22,21 @@ pub struct ApiError {
     /// Those that refused the answer. `allow` accepts them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     caveats: Vec<&'static str>,
+    /// The accounts that the answer needed.
+    #[serde(rename = "notKnown", skip_serializing_if = "Vec::is_empty")]
+    #[schema(inline)]
+    missing: Vec<Missing>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, error: &'static str, message: impl ToString) -> Self {
-        Self { status, error, message: message.to_string(), caveats: Vec::new() }
+        Self {
+            status,
+            error,
+            message: message.to_string(),
+            caveats: Vec::new(),
+            missing: Vec::new(),
+        }
     }
 
     pub fn invalid(field: &str, cause: impl std::fmt::Display) -> Self {
@@ -89,7 +99,10 @@ impl From<Error> for ApiError {
             ErrorKind::Incomplete(caveats) => {
                 Self { caveats: caveats.names().collect(), ..Self::unavailable(error) }
             }
-            ErrorKind::NotKnown => Self::new(StatusCode::SERVICE_UNAVAILABLE, "NotKnown", error),
+            ErrorKind::NotKnown => Self {
+                missing: error.missing().into(),
+                ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "NotKnown", error)
+            },
             ErrorKind::InvalidInput => Self::invalid("body", error),
             _ => Self::unavailable(error),
         }

@@ -75,9 +75,9 @@ pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
     let includes_mutes = grants.allows(Scope::Mutes);
     let asked = if includes_mutes { Flags::ALL } else { Flags::BLOCKS };
     // Mutes come unasked here, so their absence refuses nothing.
-    let reading = api.sieve.enter(query.ask(asked)?.allow(Caveats::NO_MUTES)).await?;
-    let ((position, found), stuck) =
-        tokio::try_join!(reading.explain((actor, other), asked), reading.stuck((actor, other)))?;
+    let mut reading = api.sieve.enter(query.ask(asked)?.allow(Caveats::NO_MUTES)).await?;
+    let (position, found) = reading.explain((actor, other)).await?;
+    let stuck = reading.stuck((actor, other)).await?;
     let stuck =
         stuck.into_iter().map(|(did, reason)| Stuck { did: did.to_string(), reason }).collect();
 
@@ -95,8 +95,8 @@ pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
         }));
     }
     let flags = answer.names().map(|name| (name, true)).collect();
-    terms::answer(
-        reading.caveats,
+    terms::answer_of(
+        &reading,
         Explanation { actor, other, position, flags, includes_mutes, paths, stuck },
     )
 }
@@ -135,6 +135,9 @@ pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
             relationships[pair][name] = json!(answer.uri(&pairs, pair, flag));
         }
     }
-    let reply = Json(json!({"actor": actor, "relationships": relationships}));
-    Ok(terms::with_caveats(reply.into_response(), reading.caveats))
+    let mut reply = json!({"actor": actor, "relationships": relationships});
+    if !answer.missing.is_empty() {
+        reply["notKnown"] = json!(answer.missing);
+    }
+    Ok(terms::with_caveats(Json(reply).into_response(), reading.caveats | answer.caveats))
 }

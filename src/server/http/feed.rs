@@ -137,5 +137,5 @@ pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
         }
         out += "},";
     }
-    Ok(finish(out, reading.caveats))
+    Ok(finish(out, &answer, reading.caveats))
 }

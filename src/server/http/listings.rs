@@ -15,7 +15,7 @@ use super::{
     terms::{Terms, answer},
 };
 use crate::{
-    graph::{Did, EdgeKind, Flags, ListState, Parts, date_of_key},
+    graph::{Did, EdgeKind, Flags, ListState, Need, Needs, date_of_key},
     insight::counts::Count,
     store::Direction,
 };
@@ -72,7 +72,8 @@ pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
         };
     let after = query.optional::<Did>("cursor")?;
     let limit = query.limit("limit", 100, 1000)?;
-    let author = (direction == Direction::Outgoing).then_some((&*did, Parts::BLOCKS));
+    let author =
+        (direction == Direction::Outgoing).then_some(Need { did: &did, needs: Needs::BLOCKS });
     let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
     let listing = reading
         .listing(EdgeKind::Block, &did, direction, after.as_deref().unwrap_or_default(), limit)
@@ -83,7 +84,10 @@ pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
         uri: link.uri().unwrap_or_default(),
         created_at: date_of_key(&link.rkey).map(|date| date.to_string()),
     });
-    answer(reading.caveats, Blocks { blocks: blocks.collect(), cursor: listing.cursor.as_deref() })
+    super::terms::answer_of(
+        &reading,
+        Blocks { blocks: blocks.collect(), cursor: listing.cursor.as_deref() },
+    )
 }
 
 #[derive(Serialize, ToSchema)]

@@ -10,11 +10,10 @@ use super::{
     listings::page_of,
     names::given,
     request::Query,
-    terms::{Terms, answer},
+    terms::{Terms, answer_of},
 };
 use crate::{
-    graph,
-    graph::{About, Did, EdgeKind, Flags, Link, ListState, ListUri, date_of_key},
+    graph::{About, Did, EdgeKind, Flags, Link, ListState, ListUri, Need, Needs, date_of_key},
     insight::counts::Count,
     lookup::{ListInfo, Listing},
     sieve::Reading,
@@ -55,9 +54,12 @@ pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
         Some(list) => list.owner(),
         None => given(selector, api.account(&query, selector).await?)?,
     };
-    let parts = if selector == "subscriber" { graph::Parts::BLOCKS } else { graph::Parts::LISTS };
-    let reading =
-        api.sieve.enter_to_list(ask, (selector != "member").then_some((&*did, parts))).await?;
+    let needs =
+        if selector == "subscriber" { Needs::BLOCKS | Needs::BLOCKED_LISTS } else { Needs::LISTS };
+    let reading = api
+        .sieve
+        .enter_to_list(ask, (selector != "member").then_some(Need { did: &did, needs }))
+        .await?;
     let after = query.optional::<ListUri>("cursor")?;
     let after = after.as_deref().unwrap_or_default();
     let Listing { items, cursor } = match selector {
@@ -67,7 +69,7 @@ pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
         _ => Listing { items: Vec::from_iter(list), cursor: None },
     };
     let lists = to_json(&api, &reading, reading.describe_lists(items).await?).await;
-    answer(reading.caveats, page_of("lists", lists.into_iter(), cursor))
+    answer_of(&reading, page_of("lists", lists.into_iter(), cursor))
 }
 
 async fn search(api: &Api, reading: &Reading<'_>, query: &Query<'_>, limit: usize) -> Reply {
@@ -89,7 +91,7 @@ async fn search(api: &Api, reading: &Reading<'_>, query: &Query<'_>, limit: usiz
     lists.retain(|list| list.is_modlist);
     let mut reply = json!({"lists": to_json(api, reading, lists).await, "pruned": {"segments": found.segments, "opened": found.opened}});
     found.cursor.inspect(|cursor| reply["cursor"] = json!(cursor.to_string()));
-    answer(reading.caveats, reply)
+    answer_of(reading, reply)
 }
 
 async fn to_json(api: &Api, reading: &Reading<'_>, lists: Vec<ListInfo>) -> Vec<Value> {
@@ -147,8 +149,8 @@ async fn accounts(
     let (list, after): (ListUri, Option<Did>) =
         (given("list", api.list(&query).await?)?, query.optional("cursor")?);
     let (after, limit) = (after.as_deref().unwrap_or_default(), query.limit("limit", 100, 1000)?);
-    let author =
-        (direction == Direction::Outgoing).then_some((list.owner_text(), graph::Parts::LISTS));
+    let author = (direction == Direction::Outgoing)
+        .then_some(Need { did: list.owner_text(), needs: Needs::LISTS });
     let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
     let Listing { items, cursor } = reading.listing(kind, &list, direction, after, limit).await?;
     let to_json = |link: &Link| {
@@ -158,5 +160,5 @@ async fn accounts(
         date_of_key(&link.rkey).inspect(|date| account["createdAt"] = json!(date.to_string()));
         account
     };
-    answer(reading.caveats, page_of(name, items.iter().map(|links| to_json(&links[0])), cursor))
+    answer_of(&reading, page_of(name, items.iter().map(|links| to_json(&links[0])), cursor))
 }

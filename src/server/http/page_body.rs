@@ -16,7 +16,7 @@ use super::{
     request::Query,
     terms::{caveats_named, with_caveats},
 };
-use crate::{coverage::Caveats, graph::Flags, sieve::Ask};
+use crate::{coverage::Caveats, graph::Flags, lookup::Answer, sieve::Ask};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_ITEMS: usize = 10_000;
@@ -95,8 +95,13 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<T> {
 }
 
 /// Ends a reply that is within its last array, each of whose elements is followed by a comma.
-pub fn finish(mut out: String, caveats: Caveats) -> Response {
+pub fn finish(mut out: String, answer: &Answer, caveats: Caveats) -> Response {
+    let caveats = caveats | answer.caveats;
     out.truncate(out.trim_end_matches(',').len());
+    for (missing, at) in answer.missing.iter().zip(0..) {
+        out += if at == 0 { r#"],"notKnown":["# } else { "," };
+        out += &serde_json::to_string(missing).expect("it has only text");
+    }
     for (name, at) in caveats.names().zip(0..) {
         let _ = write!(out, r#"{}"{name}""#, if at == 0 { r#"],"caveats":["# } else { "," });
     }

@@ -6,11 +6,17 @@ use utoipa::ToSchema;
 #[derive(ToSchema)]
 pub struct Blocked {
     blocked: bool,
+    /// The accounts that were needed and are not known.
+    #[schema(inline, rename = "notKnown")]
+    not_known: Option<Vec<crate::Missing>>,
 }
 
 #[derive(ToSchema)]
 pub struct Muted {
     muted: bool,
+    /// The accounts that were needed and are not known.
+    #[schema(inline, rename = "notKnown")]
+    not_known: Option<Vec<crate::Missing>>,
 }
 
 #[derive(ToSchema)]
@@ -19,6 +25,9 @@ pub struct CheckReply {
     position: u64,
     #[schema(inline)]
     matches: Vec<Match>,
+    /// The accounts that were needed and are not known.
+    #[schema(inline, rename = "notKnown")]
+    not_known: Option<Vec<crate::Missing>>,
     /// Why the answer may be incomplete.
     caveats: Option<Vec<String>>,
 }
@@ -29,7 +38,7 @@ pub struct CheckReply {
 struct Match {
     index: usize,
     did: Option<String>,
-    /// `InvalidDid`, or `NotKnown` for an account that has yet to be fetched.
+    /// `InvalidDid`, or `NotKnown` if we hold no block and one of the accounts is not known.
     error: Option<String>,
     blocking: Option<bool>,
     blocked_by: Option<bool>,
@@ -51,6 +60,9 @@ pub struct FeedReply {
     position: u64,
     #[schema(inline)]
     hidden: Vec<Hidden>,
+    /// The accounts that were needed and are not known.
+    #[schema(inline, rename = "notKnown")]
+    not_known: Option<Vec<crate::Missing>>,
     caveats: Option<Vec<String>>,
 }
 

@@ -102,7 +102,7 @@ pub struct Accounts {
     pub known: Option<u64>,
     /// Waiting to be fetched.
     pub wanted: u64,
-    /// Their last fetch failed. Those that were held before are answered from what is held.
+    /// Their last fetch brought no records.
     pub unreachable: u64,
     /// This instance's failed attempts, by cause.
     pub failures: BTreeMap<&'static str, u64>,
@@ -114,12 +114,11 @@ impl Accounts {
         let fetches = stream.map(|stream| stream.fetches()).unwrap_or_default();
         let (wanted, unreachable, failures) =
             (fetches.wanted, fetches.unreachable, fetches.failures);
-        let Some(gaps) = coverage.verdict().by_account else {
+        let Some(census) = coverage.census() else {
             return Self { known: None, wanted, unreachable, failures };
         };
-        let [known, wanted, unreachable] =
-            coverage.mirror.known.with(|accounts| accounts.totals(gaps)).unwrap_or_default();
-        Self { known: Some(known), wanted, unreachable, failures }
+        let known = coverage.verdict().by_account.map(|_| census.known);
+        Self { known, wanted: census.wanted, unreachable: census.failed, failures }
     }
 }
 

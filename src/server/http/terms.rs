@@ -8,7 +8,12 @@ use axum::{
 use serde::Serialize;
 
 use super::{Reply, error::ApiError, request::Query};
-use crate::{coverage::Caveats, graph::Flags, sieve::Ask};
+use crate::{
+    coverage::Caveats,
+    error::Missing,
+    graph::Flags,
+    sieve::{Ask, Reading},
+};
 
 #[derive(utoipa::IntoParams)]
 #[into_params(parameter_in = Query, rename_all = "camelCase")]
@@ -18,7 +23,7 @@ pub struct Terms {
     allow: Option<String>,
     /// Wait until this write is visible.
     min_position: Option<u64>,
-    /// How long to wait for accounts that are being fetched on demand: `2s` by default, and `30s` at most.
+    /// How long to wait for accounts that are being fetched: `2s` by default, and `30s` at most.
     wait: Option<String>,
 }
 
@@ -64,15 +69,26 @@ pub fn with_caveats(mut response: Response, caveats: Caveats) -> Response {
 
 /// A JSON object, with any caveats as a field and a header.
 pub fn answer(caveats: Caveats, body: impl Serialize) -> Reply {
+    answer_without(caveats, &[], body)
+}
+
+/// The same for a reading that may lack accounts.
+pub fn answer_of(reading: &Reading, body: impl Serialize) -> Reply {
+    answer_without(reading.caveats, &reading.missing, body)
+}
+
+pub fn answer_without(caveats: Caveats, missing: &[Missing], body: impl Serialize) -> Reply {
     #[derive(Serialize)]
-    struct Answer<T> {
+    struct Answer<'a, T> {
         #[serde(flatten)]
         body: T,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<&'static str>,
+        #[serde(rename = "notKnown", skip_serializing_if = "<[_]>::is_empty")]
+        missing: &'a [Missing],
     }
     Ok(with_caveats(
-        Json(Answer { body, caveats: caveats.names().collect() }).into_response(),
+        Json(Answer { body, caveats: caveats.names().collect(), missing }).into_response(),
         caveats,
     ))
 }

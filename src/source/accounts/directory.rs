@@ -22,6 +22,14 @@ pub enum Directory {
     OneHost(Url),
 }
 
+/// What the directory says of a DID.
+pub enum Resolved {
+    At(Place),
+    /// A replica that is catching up says this of real accounts too.
+    NotRegistered,
+    Tombstone,
+}
+
 #[derive(Deserialize)]
 pub(super) struct Document {
     id: String,
@@ -70,40 +78,54 @@ impl Directory {
         }
     }
 
-    /// `host` is that of [`Directory::place_of`]. `None` if there is no such account.
-    pub async fn server_of(&self, host: &Host, did: &Did) -> Result<Option<Place>> {
-        let &Self::Plc { is_private, .. } = self else { return Ok(Some(host.place.clone())) };
-        let Some(document) = self.document(host, did).await? else { return Ok(None) };
-        Ok(document
-            .server()?
-            .map(|url| Place { url, may_be_private: is_private && host.place.may_be_private }))
+    /// `host` is that of [`Directory::place_of`].
+    pub async fn resolve(&self, host: &Host, did: &Did) -> Result<Resolved> {
+        let &Self::Plc { is_private, .. } = self else {
+            return Ok(Resolved::At(host.place.clone()));
+        };
+        match self.document(host, did).await {
+            Ok(document) => {
+                let url = document.server()?.context("the document names no server")?;
+                Ok(Resolved::At(Place {
+                    url,
+                    may_be_private: is_private && host.place.may_be_private,
+                }))
+            }
+            Err(error) => {
+                let refusal = error.downcast_ref().filter(|_| did.starts_with("did:plc:"));
+                refusal.and_then(denial_of).ok_or(error)
+            }
+        }
     }
 
-    pub(super) async fn document(&self, host: &Host, did: &Did) -> Result<Option<Document>> {
+    pub(super) async fn document(&self, host: &Host, did: &Did) -> Result<Document> {
         let is_plc = did.starts_with("did:plc:");
         let document: Document = match self {
             Self::OneHost(_) => {
                 let described = host.url("xrpc/com.atproto.repo.describeRepo", &[("repo", did)]);
                 serde_json::from_value(host.json::<Value>(described).await?["didDoc"].clone())?
             }
-            _ => match host
-                .json(host.url(if is_plc { did } else { ".well-known/did.json" }, &[]))
-                .await
-            {
-                Err(error) if is_plc && error.downcast_ref().is_some_and(denies_the_did) => {
-                    return Ok(None);
-                }
-                document => document?,
-            },
+            _ => {
+                host.json(host.url(if is_plc { did } else { ".well-known/did.json" }, &[])).await?
+            }
         };
         ensure!(document.id == **did, "the document is of another DID");
-        Ok(Some(document))
+        Ok(document)
     }
 }
 
 /// Any web server gives a bare 404, and a mistyped `--directory` must not make everyone unblocked.
-fn denies_the_did(Refusal { status, body, .. }: &Refusal) -> bool {
-    let message = serde_json::from_str::<Value>(body).unwrap_or_default()["message"].take();
-    matches!(*status, StatusCode::NOT_FOUND | StatusCode::GONE)
-        && message.as_str().is_some_and(|message| message.starts_with("DID not"))
+fn denial_of(Refusal { status, body, .. }: &Refusal) -> Option<Resolved> {
+    let reply: Value = serde_json::from_str(body).ok()?;
+    let message = reply["message"].as_str().filter(|message| message.starts_with("DID not"))?;
+    match *status {
+        StatusCode::NOT_FOUND if message.starts_with("DID not registered") => {
+            Some(Resolved::NotRegistered)
+        }
+        StatusCode::NOT_FOUND if message.starts_with("DID not available") => {
+            Some(Resolved::Tombstone)
+        }
+        StatusCode::GONE => Some(Resolved::Tombstone),
+        _ => None,
+    }
 }

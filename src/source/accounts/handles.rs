@@ -117,7 +117,7 @@ impl Handles {
             true => host.pace = self.directory_pace.clone(),
             false => self.is_public.then_some(())?,
         }
-        let document = self.directory.document(&host, did).await.ok()??;
+        let document = self.directory.document(&host, did).await.ok()?;
         if let (Directory::Plc { is_private: true, .. }, false, Ok(Some(server))) =
             (&self.directory, self.is_public, document.server())
         {

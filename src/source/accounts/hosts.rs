@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Host, Trouble, Turn};
-use crate::{graph::Did, source::repos::Listed};
+use crate::graph::Did;
 
 /// Far more than the network has.
 const MOST_SERVERS: usize = 100_000;
@@ -25,9 +25,17 @@ struct Servers {
 }
 
 #[derive(Deserialize)]
-struct Accounts {
-    cursor: Option<String>,
-    repos: Vec<Listed>,
+pub struct Listed {
+    pub did: Did,
+    pub active: Option<bool>,
+    pub rev: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Accounts {
+    /// Where the next page begins, if there is one.
+    pub cursor: Option<String>,
+    pub repos: Vec<Listed>,
 }
 
 impl Host {
@@ -69,21 +77,14 @@ impl Host {
         Ok(servers)
     }
 
-    /// A page of the active accounts that a server claims, and where the next begins.
-    pub async fn accounts(&self, cursor: Option<&str>) -> Result<(Vec<Did>, Option<String>)> {
+    /// A page of the accounts that a server claims.
+    pub async fn accounts(&self, cursor: Option<&str>) -> Result<Accounts> {
         let Accounts { cursor: next, repos } = self.page("listRepos", cursor).await?;
         let next = next.filter(|next| !next.is_empty() && !repos.is_empty());
         ensure!(
             next.is_none() || next.as_deref() != cursor,
             "the server's listing does not advance"
         );
-        Ok((
-            repos
-                .into_iter()
-                .filter(|listed| listed.refusal().is_none())
-                .map(|listed| listed.did)
-                .collect(),
-            next,
-        ))
+        Ok(Accounts { cursor: next, repos })
     }
 }

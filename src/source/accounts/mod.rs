@@ -5,18 +5,19 @@ mod directory;
 #[cfg(feature = "server")]
 pub mod handles;
 mod hosts;
+mod listing;
 mod pace;
-mod records;
+mod repository;
 mod web;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-pub use directory::Directory;
+pub use directory::{Directory, Resolved};
 pub use hosts::Server;
 use http_body_util::{BodyExt, Limited};
 pub use pace::{Pace, Turn};
-pub use records::list_records;
+pub use repository::{Reading, Reply, size_of_event};
 use reqwest::Response;
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -47,8 +48,6 @@ pub enum Trouble {
     Malformed,
     #[error("the address is not a public one with HTTPS")]
     PrivateAddress,
-    #[error("the account's server is not the one that --stream follows")]
-    NotFollowed,
 }
 
 impl Trouble {
@@ -73,7 +72,7 @@ impl Place {
     }
 }
 
-/// A place, with the means and the leave to call it.
+/// A place, with the means to call it.
 pub struct Host {
     pub place: Place,
     pub web: Arc<dyn Web>,
@@ -88,6 +87,13 @@ impl Host {
             url.query_pairs_mut().extend_pairs(parameters);
         }
         url
+    }
+
+    /// Waits out the server's rate limit.
+    pub async fn wait_for_turn(&self) {
+        while let Turn::At(turn) = self.pace.turn(false) {
+            tokio::time::sleep_until(turn).await;
+        }
     }
 
     /// A successful reply, as far as its headers.

@@ -9,7 +9,7 @@ pub use database::Database;
 pub use follows::Follows;
 pub use snapshot::read;
 
-use crate::graph::{Account, Collection, Event, Micros, RecordKey, Status, split_record_uri};
+use crate::graph::{Collection, Event, Micros, RecordKey, Stamp, Status, split_record_uri};
 
 /// `None` for a record of some other collection.
 fn key_of(uri: &str) -> Result<Option<RecordKey>> {
@@ -46,5 +46,5 @@ pub fn standing(
             parsed.ok().context("upstreamStatus: expected deactivated, suspended or takendown")?
         }
     };
-    Ok(Some(Event::Account { did, account: Account::with_status(status, None, time) }))
+    Ok(Some(Event::Status { did, status, stamp: Stamp::at(time) }))
 }

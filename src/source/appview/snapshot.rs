@@ -41,7 +41,7 @@ fn record_of(row: &Row, [first, second, third]: [&str; 3]) -> Result<Option<Even
         _ => bail!("it is no public record"),
     };
     let seen = text(row, 1).parse().unwrap_or(Micros(i64::MAX)).min(Micros::now());
-    Ok(Some(Event::Record { key, record: Record { rev: Rev::default(), seen, body: Some(body) } }))
+    Ok(Some(Event::Record { key, record: Record::new(Rev::default(), seen, Some(body)) }))
 }
 
 fn record(row: &Row) -> Result<Option<Event>> {

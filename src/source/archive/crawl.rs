@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::{
-    graph::{Event, Micros, Repair, Resync, Rev},
+    graph::{Event, Micros, Replacement, Rev},
     source::file::segment::Row,
 };
 
@@ -26,8 +26,8 @@ const MOST_AUTHORS: usize = 50_000;
 pub struct Crawl {
     pub is_over: bool,
     /// The authors met lately, and those last met before that.
-    authors: HashMap<Box<[u8]>, Resync>,
-    earlier: HashMap<Box<[u8]>, Resync>,
+    authors: HashMap<Box<[u8]>, (Rev, Micros)>,
+    earlier: HashMap<Box<[u8]>, (Rev, Micros)>,
     ended: Vec<Event>,
     latest: Micros,
 }
@@ -45,7 +45,7 @@ impl Crawl {
         }
         let rev = str::from_utf8(row.rev).ok().and_then(Rev::from_tid);
         self.authors.extend(self.earlier.remove_entry(row.did));
-        let known = self.authors.get(row.did).map(|resync| resync.rev);
+        let known = self.authors.get(row.did).map(|begun| begun.0);
         self.latest = self.latest.max(row.time);
         self.is_over = !row.is_create()
             || known.is_some() && known != rev
@@ -53,8 +53,11 @@ impl Crawl {
         let rev = rev.filter(|_| !self.is_over && known.is_none())?;
         if self.authors.len() >= MOST_AUTHORS {
             let over = std::mem::replace(&mut self.earlier, std::mem::take(&mut self.authors));
-            let to_end = |(did, resync): (Box<[u8]>, _)| {
-                Some(Event::Resynced { did: str::from_utf8(&did).ok()?.parse().ok()?, resync })
+            let to_end = |(did, (rev, time)): (Box<[u8]>, _)| {
+                Some(Event::End {
+                    did: str::from_utf8(&did).ok()?.parse().ok()?,
+                    replacement: Replacement::Archive(rev, time),
+                })
             };
             self.ended.extend(over.into_iter().filter_map(to_end));
         }
@@ -62,11 +65,12 @@ impl Crawl {
         let made = str::from_utf8(row.rkey).ok().and_then(Rev::from_tid).map(Rev::time);
         let may_be_a_commit = rev.time().plus(FRESH) > row.time
             || made.is_some_and(|made| made.plus(FRESH) > rev.time());
-        let repair = if may_be_a_commit { Repair::Doubt } else { Repair::Crawl };
         let did = str::from_utf8(row.did).ok()?.parse().ok()?;
-        let resync = Resync { rev, time: row.time, repair };
-        self.authors.insert(row.did.into(), resync);
-        Some(Event::Resync { did, resync })
+        self.authors.insert(row.did.into(), (rev, row.time));
+        if may_be_a_commit {
+            return Some(Event::MaybeWhole { did, rev });
+        }
+        Some(Event::Begin { did, replacement: Replacement::Archive(rev, row.time) })
     }
 
     /// The end of a repository that was left behind long ago. One at a time spreads their sweeps out.
@@ -96,7 +100,7 @@ mod tests {
                 rev: &rev,
                 payload: b"",
             };
-            matches!(crawl.begins(&row), Some(Event::Resync { resync, .. }) if resync.repair == Repair::Crawl)
+            matches!(crawl.begins(&row), Some(Event::Begin { .. }))
         };
         rows.iter().enumerate().filter(begins).map(|(at, _)| at).collect()
     }

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     backoff,
-    graph::{Collection, Edition, Event, Micros, Repair},
+    graph::{Collection, Edition, Event, Micros, Replacement},
 };
 
 const BLOCKS_IN_FLIGHT: usize = 8;
@@ -323,11 +323,13 @@ impl Run<'_> {
                 bail!("the host sent {signal:?}");
             }
             if envelope.cursor.is_none_or(|seq| seq > self.seq) {
-                if let Some(Event::Resync { resync, .. }) = decoded.events.last_mut() {
-                    resync.repair = Repair::Archive;
-                    self.last_resync = Some(resync.time);
+                if let Some(Event::Begin { .. }) = decoded.events.last() {
+                    self.last_resync = envelope.time;
                 }
-                self.pending.events.append(&mut decoded.events);
+                let events = decoded.events.into_iter();
+                self.pending
+                    .events
+                    .extend(events.map(|event| event.replacing_by(Replacement::Archive)));
                 self.pending.refused.append(&mut decoded.refused);
                 self.seq = envelope.cursor.unwrap_or(self.seq);
                 self.time = envelope.time.unwrap_or(self.time);

@@ -240,7 +240,7 @@ impl Columns {
         let seen = if rev == Rev::default() { Micros::now() } else { rev.time() };
         Ok(Some(Event::Record {
             key: RecordKey::new(actor, collection, rkey),
-            record: Record { rev, seen, body: Some(body) },
+            record: Record::new(rev, seen, Some(body)),
         }))
     }
 

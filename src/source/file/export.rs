@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{format::json::Spelt, graph::Event};
 
-/// Each format only adds to the one before.
-pub const FORMAT_VERSION: u32 = 3;
+pub const FORMAT_VERSION: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -14,8 +14,8 @@ use super::{
     replies,
 };
 use crate::{
-    format::json,
-    graph::{Did, Event, Repair},
+    format::{json, third},
+    graph::{Did, Event, Replacement},
     source::{
         MAX_MESSAGE_BYTES,
         wire::{Decoded, jetstream},
@@ -100,7 +100,7 @@ fn parse_chunks(
     mutes_of: Option<&Did>,
     parsed: mpsc::Sender<Rows>,
 ) -> Result<()> {
-    let mut parser = Parser { mutes_of, number: 0, exported: None };
+    let mut parser = Parser { mutes_of, number: 0, exported: None, version: 0 };
     for chunk in chunks {
         let (mut rows, mut rest, mut outcome) = (Rows::new(), &chunk[..], Ok(()));
         while !rest.is_empty() && outcome.is_ok() {
@@ -122,6 +122,7 @@ struct Parser<'a> {
     number: u64,
     /// Within an export, the rows so far.
     exported: Option<u64>,
+    version: u32,
 }
 
 impl Parser<'_> {
@@ -141,11 +142,16 @@ impl Parser<'_> {
                 version <= FORMAT_VERSION,
                 "the export has format {version} and this release reads {FORMAT_VERSION}; upgrade blocksieve"
             );
+            self.version = version;
         } else if let Some(Footer { end_of_export }) = short_line(line) {
             ensure!(self.exported.take() == Some(end_of_export), CUT_SHORT);
         } else if let Some(count) = &mut self.exported {
             *count += 1;
-            add(exported_event(line))?;
+            match exported_events(line, self.version) {
+                Ok(events) if events.is_empty() => add(Ok(None))?,
+                Ok(events) => events.into_iter().try_for_each(|event| add(Ok(Some(event))))?,
+                Err(error) => add(Err(error))?,
+            }
         } else {
             offer(line, self.mutes_of, add)?;
         }
@@ -158,10 +164,16 @@ fn short_line<T: serde::de::DeserializeOwned>(line: &[u8]) -> Option<T> {
     (line.len() < 48).then(|| serde_json::from_slice(line).ok())?
 }
 
-fn exported_event(line: &[u8]) -> Result<Option<Event>> {
-    let event: Event = json::read(line)?;
-    event.validate().map_err(anyhow::Error::msg)?;
-    Ok(Some(event))
+fn exported_events(line: &[u8], version: u32) -> Result<Vec<Event>> {
+    let events = if version < 4 { third::events(line)? } else { vec![json::read(line)?] };
+    let check = |event: Event| {
+        event.validate().map_err(anyhow::Error::msg)?;
+        Ok(match event {
+            Event::Record { key, record } => Event::Copied { key, record },
+            other => other,
+        })
+    };
+    events.into_iter().map(check).collect()
 }
 
 fn offer(
@@ -192,11 +204,10 @@ fn offer(
             };
         }
     }
-    if let [Event::Resync { resync, .. }] = &mut decoded.events[..] {
-        // The replacements are in this file, so a live stream's clock says nothing about them.
-        resync.repair = Repair::File;
-    }
-    on_row(decoded.refused.pop().map_or(Ok(decoded.events.pop()), |cause| Err(anyhow!(cause))))
+    on_row(decoded.refused.pop().map_or(
+        Ok(decoded.events.pop().map(|event| event.replacing_by(|rev, _| Replacement::File(rev)))),
+        |cause| Err(anyhow!(cause)),
+    ))
 }
 
 #[cfg(test)]

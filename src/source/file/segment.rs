@@ -11,7 +11,7 @@ use futures_util::{
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{
-    graph::{Collection, Event, Micros, Repair},
+    graph::{Collection, Event, Micros, Replacement},
     source::wire::{
         jetstream::Sync,
         record::{AccountStatus, Operation, Payload},
@@ -132,11 +132,10 @@ impl Row<'_> {
                     .event(author, seen);
             }
             6 => {
-                return serde_ipld_dagcbor::from_slice::<Sync>(self.payload)?.event(
-                    author,
-                    seen,
-                    Repair::Archive,
-                );
+                let sync = serde_ipld_dagcbor::from_slice::<Sync>(self.payload)?;
+                return Ok(sync
+                    .event(author, seen)?
+                    .map(|event| event.replacing_by(Replacement::Archive)));
             }
             other => bail!("an archive row of unknown kind {other}"),
         };

@@ -14,7 +14,7 @@ use super::{
     Endpoint, Protocol,
     lag::{Dated, Dates},
 };
-use crate::graph::{DAY, Event, Gap, GapReason, Micros, Note, Notes, Progress};
+use crate::graph::{Event, Gap, GapReason, Micros, Note, Notes, Progress};
 
 pub const KEPT_GAPS: usize = 20;
 /// Jetstream v2's cursor is inclusive, so our last event should come back within this.
@@ -47,6 +47,9 @@ pub struct Resume {
 impl Resume {
     pub fn new(endpoint: &Endpoint, notes: &Notes, given: Option<u64>) -> Self {
         let (start, mut progress) = Start::choose(endpoint, notes, given);
+        if let Start::Since(..) = start {
+            progress.went_back_from = super::cursors::backfill_began(notes);
+        }
         if let Start::Handover(cursor, time) = start {
             progress.went_back_from = Some(time);
             tracing::info!(
@@ -56,7 +59,8 @@ impl Resume {
         }
         let name = endpoint.note_name();
         // A note with no cursor, so that a stop before the first event loses nothing.
-        let is_unsaved = start == Start::LiveTip && endpoint.protocol != Protocol::Tap;
+        let is_unsaved = start == Start::LiveTip && endpoint.protocol != Protocol::Tap
+            || progress.went_back_from.is_some();
         Self {
             protocol: endpoint.protocol,
             name,
@@ -97,6 +101,7 @@ impl Resume {
     /// Silence has shown more than the events before it did.
     pub(super) fn forget_dates(&mut self) {
         self.dates = Dates::default();
+        self.is_unsaved |= self.progress.went_back_from.take().is_some();
     }
 
     /// Whether the next connection goes on exactly where the last one ended.
@@ -178,10 +183,14 @@ impl Resume {
             }
             let time = time.unwrap_or(self.progress.time);
             self.passed += time.since(self.progress.time).min(LONGEST_STEP);
-            let latest = self.progress.went_back_from.max(Some(self.progress.time));
+            let mut reached = self.progress.went_back_from;
+            if self.progress.cursor.is_none() {
+                // The host has begun somewhere else than at our last event.
+                reached = reached.max(Some(self.progress.time));
+            }
             // A date from a clock that leapt would never be passed.
             self.progress.went_back_from =
-                latest.filter(|&latest| latest > time && latest < Micros::now().plus(DAY));
+                reached.filter(|&reached| reached > time && reached.lag().is_some());
             (self.progress.cursor, self.progress.time) = (Some(cursor), time);
             (self.start, self.is_unsaved, self.oversized_in_a_row) = (Start::Own(cursor), true, 0);
         }

@@ -124,7 +124,10 @@ impl Start {
             Self::Handover(_, previous) => {
                 return (time > Some(previous)).then_some(GapReason::OtherHost);
             }
-            Self::Since(_, since) => return too_old(time > Some(since) && since.age() > WINDOW),
+            Self::Since(_, since) => {
+                let is_late = was_clamped && time > Some(since.plus(LEAP));
+                return too_old(is_late || time > Some(since) && since.age() > WINDOW);
+            }
             // A young Jetstream says that it clamped any time cursor.
             Self::Rewound(_) => return too_old(was_clamped && time > Some(last)),
             Self::Replay(_) => return too_old(time > Some(last.plus(LEAP))),

@@ -132,7 +132,7 @@ fn what_was_heard_before_a_replay_is_remembered_until_the_replay_passes_it() {
         assert!(resume.advance(seq, Some(dated)));
         save(&mut resume, &mut notes);
         let progress = crate::source::cursors::progress(&notes, &v2.note_name()).unwrap();
-        assert_eq!(progress.heard_until(), Some(time.max(dated)));
+        assert_eq!(progress.went_back_from, Some(time).filter(|_| dated < time));
         // Another writer takes over.
         resume = Resume::new(&v2, &notes, None);
     }

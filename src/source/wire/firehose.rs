@@ -13,7 +13,7 @@ use super::{
     record::{AccountStatus, Operation, Payload, Text},
 };
 use crate::{
-    graph::{Collection, Event, Micros, Repair, Resync, Rev},
+    graph::{Collection, Event, Micros, Rev},
     source::lag::Dated,
 };
 
@@ -44,6 +44,8 @@ struct Body<'a> {
     did: Text<'a>,
     rev: Text<'a>,
     since: Option<Text<'a>>,
+    #[serde(rename = "prevData")]
+    previous_tree: Option<Cid>,
     ops: Vec<Op<'a>>,
     blocks: &'a [u8],
     #[serde(rename = "tooBig")]
@@ -92,7 +94,7 @@ pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
         let seen = time.unwrap_or_else(Micros::now);
         match (kind, body.active) {
             ("#commit", _) => body.commit(seen, out),
-            ("#sync", _) => out.add(body.resync(seen, body.is_of_empty_repository())),
+            ("#sync", _) => body.sync(out),
             ("#account", Some(active)) => {
                 out.add(
                     AccountStatus { active, status: body.status, time: None }
@@ -101,14 +103,18 @@ pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
             }
             _ => {}
         }
-        Envelope { cursor, time, dated, commit, ..Envelope::default() }
+        let identity = (kind == "#identity").then(|| body.did.parse().ok()).flatten();
+        Envelope { cursor, time, dated, commit, identity, ..Envelope::default() }
     })
 }
 
 impl Body<'_> {
     fn link(&self) -> Option<Commit> {
         let since = self.since.as_deref().and_then(Rev::from_tid);
-        Some(Commit { did: self.did.parse().ok()?, rev: Rev::from_tid(&self.rev)?, since })
+        // Opening the CAR is dear, so it is done only where `since` does not serve.
+        let previous = self.previous_tree.filter(|_| since.is_none());
+        let trees = previous.and_then(|previous| Some((self.tree()?, previous)));
+        Some(Commit { did: self.did.parse().ok()?, rev: Rev::from_tid(&self.rev)?, since, trees })
     }
 
     fn commit(&self, seen: Micros, out: &mut Decoded) {
@@ -142,21 +148,27 @@ impl Body<'_> {
             );
         }
         if is_incomplete {
-            out.add(self.resync(seen, false));
+            out.add(self.doubt());
         }
     }
 
-    fn resync(&self, time: Micros, is_empty: bool) -> Result<Option<Event>> {
-        // Every new account begins with the sync of an empty repository, and there is nothing to fetch.
-        let repair = if is_empty { Repair::Stream } else { Repair::Refetch };
-        let resync = Resync { rev: self.rev.parse()?, time, repair };
-        Ok(Some(Event::Resync { did: self.did.parse()?, resync }))
+    fn doubt(&self) -> Result<Option<Event>> {
+        Ok(Some(Event::Doubt { did: self.did.parse()? }))
     }
 
-    fn is_of_empty_repository(&self) -> bool {
-        let (root, blocks) = self.open().unwrap_or_default();
-        let commit = blocks.get(&root).map(|commit| serde_ipld_dagcbor::from_slice(commit));
-        matches!(commit, Some(Ok(SignedCommit { data })) if data.to_string() == EMPTY_TREE)
+    fn sync(&self, out: &mut Decoded) {
+        // Every new account begins with the sync of an empty repository, and there is nothing to fetch
+        // unless we hold something of it.
+        let is_empty = self.tree().is_some_and(|tree| tree.to_string() == EMPTY_TREE);
+        let suspect = || Ok(Some(Event::MaybeWhole { did: self.did.parse()?, rev: Rev::MAX }));
+        out.add(if is_empty { suspect() } else { self.doubt() });
+    }
+
+    /// The root of the repository's tree after this message.
+    fn tree(&self) -> Option<Cid> {
+        let (root, blocks) = self.open().ok()?;
+        let commit: SignedCommit = serde_ipld_dagcbor::from_slice(blocks.get(&root)?).ok()?;
+        Some(commit.data)
     }
 
     /// The root and blocks of the message's CAR.

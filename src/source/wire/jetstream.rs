@@ -9,7 +9,7 @@ use super::{
     record::{AccountStatus, Operation, Payload, Text, from_json},
 };
 use crate::{
-    graph::{Event, Micros, Repair, Resync},
+    graph::{Event, Micros, Replacement},
     source::lag::Dated,
 };
 
@@ -52,7 +52,7 @@ pub fn decode_v1(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
     out.add(match &*kind {
         "commit" => commit.context("no commit").and_then(|commit| commit.event(&did, seen)),
         "account" => account.context("no account").and_then(|account| account.event(&did, seen)),
-        "sync" => sync.context("no sync").and_then(|sync| sync.event(&did, seen, Repair::Stream)),
+        "sync" => sync.context("no sync").and_then(|sync| sync.event(&did, seen)),
         "identity" => Ok(None),
         other => Err(anyhow::anyhow!("unknown kind {other:.100?}")),
     });
@@ -60,6 +60,7 @@ pub fn decode_v1(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
         cursor: time.and(Some(time_us)),
         time,
         dated: time.map(Dated::ByStream),
+        identity: (&*kind == "identity").then(|| did.parse().ok()).flatten(),
         ..Envelope::default()
     })
 }
@@ -97,11 +98,9 @@ pub struct Sync<'a> {
 }
 
 impl Sync<'_> {
-    pub fn event(&self, did: &str, time: Micros, repair: Repair) -> Result<Option<Event>> {
-        Ok(Some(Event::Resync {
-            did: did.parse()?,
-            resync: Resync { rev: self.rev.parse()?, time, repair },
-        }))
+    pub fn event(&self, did: &str, time: Micros) -> Result<Option<Event>> {
+        let replacement = Replacement::Stream(self.rev.parse()?, time);
+        Ok(Some(Event::Begin { did: did.parse()?, replacement }))
     }
 }
 
@@ -131,13 +130,18 @@ pub fn decode_v2(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
         Some("account") => {
             account.context("no account").and_then(|account| account.event(&did, seen))
         }
-        Some("sync") => {
-            sync.context("no sync").and_then(|sync| sync.event(&did, seen, Repair::Stream))
-        }
+        Some("sync") => sync.context("no sync").and_then(|sync| sync.event(&did, seen)),
         Some("info") => {
             return Ok((&*name == "OutdatedCursor").then_some(Signal::OutdatedCursor).into());
         }
         _ => Ok(None),
     });
-    Ok(Envelope { cursor: seq, time, dated: time.map(Dated::ByStream), ..Envelope::default() })
+    let identity = kind.ends_with("#identity").then(|| did.parse().ok()).flatten();
+    Ok(Envelope {
+        cursor: seq,
+        time,
+        dated: time.map(Dated::ByStream),
+        identity,
+        ..Envelope::default()
+    })
 }

@@ -17,7 +17,6 @@ pub struct Decoded {
     pub events: Vec<Event>,
     /// Why each bad event was skipped.
     pub refused: Vec<String>,
-    pub unknown_statuses: u64,
 }
 
 impl Decoded {
@@ -25,7 +24,6 @@ impl Decoded {
     pub fn add(&mut self, event: Result<Option<Event>>) {
         match event {
             Ok(event) => self.events.extend(event),
-            Err(error) if error.is::<record::UnknownStatus>() => self.unknown_statuses += 1,
             Err(error) => self.refused.push(format!("{error:#}")),
         }
     }
@@ -42,6 +40,8 @@ pub struct Envelope {
     pub ack: Option<u64>,
     pub signal: Option<Signal>,
     pub commit: Option<Commit>,
+    /// The account whose DID document may have changed.
+    pub identity: Option<Did>,
 }
 
 /// A link in the chain of a repository's commits, whatever their collections.
@@ -51,6 +51,8 @@ pub struct Commit {
     pub rev: Rev,
     /// The revision before it, if the host says.
     pub since: Option<Rev>,
+    /// The root of its tree and of the one before it, for a host that says only that.
+    pub trees: Option<(cid::Cid, cid::Cid)>,
 }
 
 #[derive(Debug, PartialEq)]

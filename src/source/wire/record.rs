@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::graph::{
-    About, Account, Body, Collection, Event, Micros, MuteScope, Record, RecordKey, Status,
+    About, Body, Collection, Event, Micros, MuteScope, Record, RecordKey, Stamp, Status,
 };
 
 /// A string that is borrowed from its message unless it has escapes.
@@ -134,10 +134,7 @@ impl Operation<'_> {
             // The cause goes to the log, and would name the parties to a private mute.
             false => anyhow::anyhow!("a mute record has no valid subject"),
         })?;
-        Ok(Some(Event::Record {
-            key,
-            record: Record { rev: self.rev.parse()?, seen: self.seen, body },
-        }))
+        Ok(Some(Event::Record { key, record: Record::new(self.rev.parse()?, self.seen, body) }))
     }
 }
 
@@ -150,21 +147,18 @@ pub struct AccountStatus<'a> {
     pub time: Option<Text<'a>>,
 }
 
-/// An account is inactive for a reason that we don't know, which therefore changes nothing.
-#[derive(Debug, thiserror::Error)]
-#[error("an unknown status")]
-pub struct UnknownStatus;
-
 impl AccountStatus<'_> {
     pub fn event(&self, did: &str, seen: Micros) -> Result<Option<Event>> {
         let did = did.parse()?;
-        let status = match self.active {
-            true => Status::Active,
-            false => {
-                self.status.as_deref().and_then(|name| name.parse().ok()).ok_or(UnknownStatus)?
-            }
+        let status = match (self.active, self.status.as_deref()) {
+            (_, Some("throttled" | "desynchronized")) => None,
+            (true, _) => Some(Status::Active),
+            (false, name) => name.and_then(|name| name.parse().ok()),
         };
-        let claimed = self.time.as_deref().and_then(|time| time.parse().ok());
-        Ok(Some(Event::Account { did, account: Account::with_status(status, claimed, seen) }))
+        let Some(status) = status else { return Ok(Some(Event::Throttled { did })) };
+        // A host's clock that is ahead must not outrank all that it says once it is set right.
+        let claimed = self.time.as_deref().and_then(|time| time.parse::<Micros>().ok());
+        let stamp = Stamp::at(claimed.map_or(seen, |claimed| claimed.min(seen)));
+        Ok(Some(Event::Status { did, status, stamp }))
     }
 }

@@ -1,8 +1,6 @@
 //! Tap's `/channel`. It has no cursor and no times, and resends whatever is not acknowledged:
 //! records in order, but statuses in any.
 
-use std::{cell::Cell, time::Duration};
-
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -61,27 +59,15 @@ fn record_event(json: &RawValue, dated: &mut Option<Dated>) -> Result<Option<Eve
         &serde_json::from_str(json.get())?;
     *dated = Rev::from_tid(rev).filter(|_| *live).map(|rev| Dated::by(did, rev.time()));
     let payload = record.map(Payload::Json);
-    Operation { author: did, collection, rkey, rev, action, payload, seen: arrival() }.event()
+    Operation { author: did, collection, rkey, rev, action, payload, seen: Micros::now() }.event()
 }
 
 fn account_event(json: &RawValue, id: u64) -> Result<Option<Event>> {
     let Identity { did } = serde_json::from_str(json.get())?;
-    let mut event = serde_json::from_str::<AccountStatus>(json.get())?.event(&did, arrival())?;
-    if let Some(Event::Account { account, .. }) = &mut event {
-        account.status_seq = id;
+    let mut event =
+        serde_json::from_str::<AccountStatus>(json.get())?.event(&did, Micros::now())?;
+    if let Some(Event::Status { stamp, .. }) = &mut event {
+        stamp.number = id;
     }
     Ok(event)
-}
-
-/// The time, but never the same twice in a row.
-fn arrival() -> Micros {
-    thread_local!(static LAST: Cell<Micros> = const { Cell::new(Micros(0)) });
-    let (now, last) = (Micros::now(), LAST.get());
-    // A clock that was set back is followed.
-    LAST.set(if (now..now.plus(Duration::from_secs(1))).contains(&last) {
-        last.next()
-    } else {
-        now
-    });
-    LAST.get()
 }

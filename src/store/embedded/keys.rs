@@ -36,6 +36,7 @@ pub enum Tree {
     Reverse,
     ListLinks,
     Accounts,
+    /// Only the upgrade reads it.
     Resyncs,
     Labels,
     Notes,
@@ -60,7 +61,6 @@ impl Tree {
             Table::Edges => Self::Edges,
             Table::ListLinks => Self::ListLinks,
             Table::Accounts => Self::Accounts,
-            Table::Resyncs => Self::Resyncs,
             Table::Labels => Self::Labels,
         }
     }
@@ -181,10 +181,6 @@ pub fn writes_of(change: &Change, mut write: impl FnMut(Write, bool)) {
                 (!is_blank).then(|| bytes(|out| put_account(out, account))),
             )
         }
-        Change::Resync { did, resync, pending } => {
-            let key = [of_did(did), resync.rev.0.to_be_bytes().into()].concat();
-            (Tree::Resyncs, key, pending.then(|| json::write(resync).into()))
-        }
         Change::Label(label) => {
             (Tree::Labels, of_label(label.key()), Some(bytes(|out| put_label(out, label))))
         }
@@ -265,7 +261,6 @@ pub fn to_row(table: Table, key: &[u8], value: &[u8]) -> Result<Row> {
         Table::Edges | Table::ListLinks => Row::Link(to_link(key, value, false)?),
         Table::Accounts => Row::Account(Reader(key).did()?, Reader(value).account()?),
         Table::Labels => Row::Label(Reader(value).label()?.into()),
-        Table::Resyncs => Row::Resync(Reader(key).did()?, json::read(value)?),
     })
 }
 

@@ -15,9 +15,9 @@ use crate::{
 };
 
 pub const FILE: &str = "manifest";
-const FORMAT: Format = Format { magic: b"BSIEVEST", version: 3 };
-/// Format 3 only adds to it, so an upgrade is a matter of saying so.
-const SECOND: Format = Format { version: 2, ..FORMAT };
+const FORMAT: Format = Format { magic: b"BSIEVEST", version: 4 };
+/// Their rows are read as they are, so an upgrade is a matter of saying so.
+const EARLIER: [Format; 2] = [Format { version: 2, ..FORMAT }, Format { version: 3, ..FORMAT }];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -32,7 +32,7 @@ impl Manifest {
     pub fn load(folder: &Path) -> Result<Self> {
         remove_partial_files(folder);
         let load = |format: Format| format.load(&folder.join(FILE), |input, _| input.value());
-        load(SECOND).or_else(|_| load(FORMAT)).map_err(|error| {
+        EARLIER.into_iter().find_map(|format| load(format).ok()).map_or_else(|| load(FORMAT), Ok).map_err(|error| {
             match error.downcast_ref() {
                 Some(OtherVersion { found, known }) if found > known => StoreError::Unusable(format!(
                     "the data directory has format {found} and this release reads {known}; upgrade blocksieve"
@@ -43,8 +43,10 @@ impl Manifest {
     }
 
     pub fn upgrade(&self, folder: &Path) -> Result<()> {
-        let is_second = SECOND.load(&folder.join(FILE), |input, _| input.value::<Self>()).is_ok();
-        if is_second { self.save(folder) } else { Ok(()) }
+        let has = |format: &Format| {
+            format.load(&folder.join(FILE), |input, _| input.value::<Self>()).is_ok()
+        };
+        if EARLIER.iter().any(has) { self.save(folder) } else { Ok(()) }
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {

@@ -24,7 +24,6 @@ use crate::{
     },
     graph::{
         Account, Collection, Did, Edge, EdgeKind, Label, LabelKey, Link, Notes, Record, RecordKey,
-        Resync,
     },
     store::{Direction, EdgeHasher, Page, Result, Row, Rows, ScanCursor, Scans, Table},
 };
@@ -40,6 +39,12 @@ const QUICK_READ: Duration = Duration::from_micros(250);
 const PROBATION: u32 = 16;
 
 impl Embedded {
+    /// The accounts that a release up to 0.3.0 was resyncing. Nothing writes to that tree now.
+    pub(crate) fn earlier_resyncs(&self) -> Result<Vec<Did>> {
+        let rows = self.open.engine.trees().range(Tree::Resyncs, keys::after(None));
+        parsed(rows, |key, _| Reader(key).did())
+    }
+
     /// Reads a few keys right here, for as long as such reads are quick.
     async fn read<T: Send + 'static>(
         &self,
@@ -174,13 +179,6 @@ impl Rows for Embedded {
         let keys = dids.iter().map(|did| keys::of_did(did)).collect();
         let found = self.get_all(Tree::Accounts, keys, |_, value| Reader(value).account()).await?;
         Ok(found.into_iter().map(Option::unwrap_or_default).collect())
-    }
-
-    async fn resyncs(&self, dids: &[Did]) -> Result<Vec<Vec<Resync>>> {
-        self.each(dids, |trees, did| {
-            parsed(trees.prefix(Tree::Resyncs, &keys::of_did(did)), |_, value| json::read(value))
-        })
-        .await
     }
 
     async fn links(&self, edges: &[Edge], limit: usize) -> Result<Vec<Vec<Link>>> {

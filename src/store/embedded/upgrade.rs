@@ -19,14 +19,14 @@ use crate::{
         bytes::{Malformed, Reader},
         first,
     },
-    graph::{Change, Collection, Micros, RecordKey},
+    graph::{Account, Change, Collection, Did, Micros, RecordKey},
     store::{Head, Result, StoreError},
 };
 
 const BATCH_ROWS: usize = 20_000;
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 /// The tables of links are not among them: they follow from the records.
-const TABLES: [&str; 5] = ["accounts", "resyncs", "labels", "notes", "records"];
+const TABLES: [&str; 4] = ["accounts", "labels", "notes", "records"];
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path()).collect()
@@ -75,6 +75,7 @@ pub fn copy(store: &Path, to: &Path) -> Result<()> {
     if head.mark.position > 0 {
         let tables = TABLES.map(table).into_iter().collect::<Result<Vec<_>>>()?;
         copy_rows(&tables, &new)?;
+        doubt_resyncing(&table("resyncs")?, &table("accounts")?, &new)?;
         for row in table("log")?.iter() {
             let (position, entry) = row.into_inner().map_err(unreadable)?;
             new.adopt_entry(Reader(&position).wide()?, &entry)?;
@@ -124,17 +125,29 @@ fn copy_rows(tables: &[Keyspace], new: &Engine) -> Result<()> {
     new.adopt_rows(&batch)
 }
 
+/// Format 1 marked nothing in the account of a resync.
+fn doubt_resyncing(resyncs: &Keyspace, accounts: &Keyspace, new: &Engine) -> Result<()> {
+    let mut doubted = std::collections::BTreeMap::new();
+    for row in resyncs.iter() {
+        let key = row.key().map_err(unreadable)?;
+        let did = Reader(&key).word()?;
+        let mut account = match accounts.get(&key[..=did.len()]).map_err(unreadable)? {
+            Some(value) => first::read::<first::Account>(&value)?.into(),
+            None => Account::default(),
+        };
+        account.doubt_unasked();
+        doubted.insert(did.parse::<Did>()?, account);
+    }
+    let changes = doubted.into_iter().map(|(did, account)| Change::Account { did, account });
+    new.adopt_rows(&Vec::from_iter(changes))
+}
+
 fn to_change(table: &str, key: &[u8], value: &[u8]) -> std::result::Result<Change, Malformed> {
     let words = &mut Reader(key);
     Ok(match table {
         "accounts" => Change::Account {
             did: words.word()?.parse()?,
             account: first::read::<first::Account>(value)?.into(),
-        },
-        "resyncs" => Change::Resync {
-            did: words.word()?.parse()?,
-            resync: first::read_unchanged(value)?,
-            pending: true,
         },
         "labels" => Change::Label(first::read_unchanged(value)?),
         "notes" => Change::Note {

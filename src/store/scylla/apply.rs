@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     chaos::crash_point,
-    format::json,
+    format::{binary::put_account, json},
     graph::{Change, Edge, EdgeKind, Link},
     store::{Entry, Result},
 };
@@ -97,6 +97,7 @@ fn plan<'a>(changes: &'a [Change], at: i64, [adds, deletes, bookkeeping]: &mut [
                     list,
                     flags,
                     about_column(key, record),
+                    record.epoch as i32,
                     at,
                 );
                 if deleted { &mut *deletes } else { &mut *adds }.add(&cql.put_record, values);
@@ -105,32 +106,10 @@ fn plan<'a>(changes: &'a [Change], at: i64, [adds, deletes, bookkeeping]: &mut [
                 bookkeeping.add(&cql.drop_account, (at, &**did));
             }
             Change::Account { did, account } => {
-                let values = (
-                    &**did,
-                    account.status.name(),
-                    account.status_time.0,
-                    account.erased_before.0,
-                    account.floor.to_string(),
-                    account.status_seq as i64,
-                    account.floor_time.unwrap_or_default().0,
-                    <&str>::from(account.awaiting),
-                    if account.held.is_wanted() {
-                        json::write(&account.held)
-                    } else {
-                        String::new()
-                    },
-                    at,
-                );
+                let mut state = Vec::new();
+                put_account(&mut state, account);
+                let values = (&**did, account.status.name(), account.stamp.time.0, state, at);
                 bookkeeping.add(&cql.put_account, values);
-            }
-            Change::Resync { did, resync, pending: true } => {
-                bookkeeping.add(
-                    &cql.put_resync,
-                    (&**did, resync.rev.to_string(), json::write(resync), at),
-                );
-            }
-            Change::Resync { did, resync, pending: false } => {
-                bookkeeping.add(&cql.drop_resync, (at, &**did, resync.rev.to_string()));
             }
             Change::Label(label) => {
                 let ((uri, src, val), page) = (label.key(), page_of(&label.uri));

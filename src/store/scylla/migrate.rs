@@ -5,17 +5,21 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use scylla::{client::session::Session, cluster::metadata::Strategy, statement::Statement};
 
-use super::{ScyllaOptions, connect::Cluster, failed, rows::bucket, unavailable};
-use crate::store::{Identity, Patience, Result, StoreError, UNSYNCED_SPAN, retry};
+use super::{Scylla, ScyllaOptions, connect::Cluster, failed, rows::bucket, unavailable};
+use crate::{
+    graph::Did,
+    store::{Identity, Patience, Result, StoreError, UNSYNCED_SPAN, retry, upgrade::upgrade},
+};
 
 /// Statements must be safe to repeat: a migration that was cut short runs again from its start.
-const MIGRATIONS: [&str; 6] = [
+const MIGRATIONS: [&str; 7] = [
     include_str!("../../../migrations/0001_graph.cql"),
     include_str!("../../../migrations/0002_labels.cql"),
     include_str!("../../../migrations/0003_recovery_and_cutoffs.cql"),
     include_str!("../../../migrations/0004_generations.cql"),
     include_str!("../../../migrations/0005_lists_and_datacenter.cql"),
     include_str!("../../../migrations/0006_holdings.cql"),
+    include_str!("../../../migrations/0007_epochs.cql"),
 ];
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
 const WRITES_IN_FLIGHT: usize = 128;
@@ -48,6 +52,10 @@ pub async fn migrate(
                 index_lists(session).await?;
             }
         }
+        if version == 7 && before > 0 {
+            let store = Scylla::on(options.connect().await?, options).await?;
+            upgrade(&store, resyncing(session).await?).await?;
+        }
         if version == 1 {
             let Identity { id, hash_seed } = Identity::random();
             let (id, hash_seed) = (id as i64, hash_seed as i64);
@@ -62,6 +70,15 @@ pub async fn migrate(
     }
     tune_tables(&cluster, keyspace).await?;
     Ok((before, MIGRATIONS.len()))
+}
+
+/// The accounts that a release up to 0.3.0 was resyncing. Nothing writes to that table now.
+async fn resyncing(session: &Session) -> Result<Vec<Did>> {
+    let mut scan = Statement::new("SELECT did FROM resyncs");
+    scan.set_request_timeout(Some(SCHEMA_TIMEOUT));
+    let rows = session.query_iter(scan, ()).await.map_err(unavailable)?;
+    let rows = rows.rows_stream::<(String,)>().map_err(StoreError::damaged)?;
+    rows.map(|row| Ok(row.map_err(unavailable)?.0.parse()?)).try_collect().await
 }
 
 /// Fills `memberships` and `subscribers` from the rows that are there, at a time before any entry's.

@@ -81,6 +81,10 @@ impl Scylla {
     pub async fn connect(options: &ScyllaOptions) -> Result<Self> {
         let cluster = options.connect().await?;
         migrate::require_current_schema(&cluster, options).await?;
+        Self::on(cluster, options).await
+    }
+
+    async fn on(cluster: connect::Cluster, options: &ScyllaOptions) -> Result<Self> {
         cluster.session.use_keyspace(&options.url.keyspace, true).await.map_err(unavailable)?;
         let statements = Statements::prepare(&cluster).await?;
         let (identity, clock) = (Identity { id: 0, hash_seed: 0 }, nodes::Clock::default());

@@ -12,7 +12,7 @@ use crate::{
     format::json,
     graph::{
         Account, Collection, Did, Edge, EdgeKind, Label, LabelKey, Link, MuteScope, Notes, Record,
-        RecordKey, Resync,
+        RecordKey,
     },
     store::{Direction, Result, Rows},
 };
@@ -76,13 +76,10 @@ impl Rows for Scylla {
     async fn accounts(&self, dids: &[Did]) -> Result<Vec<Account>> {
         let queries = dids.iter().map(|did| (&**did,)).collect();
         let found = self.select_each(&self.statements.account, queries, rows::to_account).await?;
-        Ok(found.iter().map(|rows| rows.first().map(|row| row.1).unwrap_or_default()).collect())
-    }
-
-    async fn resyncs(&self, dids: &[Did]) -> Result<Vec<Vec<Resync>>> {
-        let queries = dids.iter().map(|did| (&**did,)).collect();
-        let to_resync = |(resync,): (String,)| Ok(json::read(resync.as_bytes())?);
-        self.select_each(&self.statements.resyncs, queries, to_resync).await
+        Ok(found
+            .iter()
+            .map(|rows| rows.first().map(|row| row.1.clone()).unwrap_or_default())
+            .collect())
     }
 
     async fn links(&self, edges: &[Edge], limit: usize) -> Result<Vec<Vec<Link>>> {

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use scylla::value::MaybeUnset;
 
 use crate::{
-    format::json,
+    format::{
+        bytes::Reader,
+        json::{self, Spelt},
+        third,
+    },
     graph::{
         Account, Body, Collection, Did, Edge, EdgeKind, Link, Micros, MuteScope, Record, RecordKey,
-        Rev,
+        Rev, Status,
     },
     store::{Result, StoreError},
 };
@@ -22,18 +26,31 @@ pub fn bucket(text: &str) -> i8 {
 
 type Text = Option<String>;
 type Number = Option<i64>;
-pub type RecordRow =
-    (String, String, String, Text, Option<i64>, Option<bool>, Text, Text, Option<i8>, Text);
+pub type RecordRow = (
+    String,
+    String,
+    String,
+    Text,
+    Option<i64>,
+    Option<bool>,
+    Text,
+    Text,
+    Option<i8>,
+    Text,
+    Option<i32>,
+);
 pub type EdgeRow = (String, String, String, String, Option<i8>);
 pub type ListLinkRow = (String, String, String, String);
-pub type AccountRow = (String, Text, Number, Number, Text, Number, Number, Text, Text);
+pub type AccountRow =
+    (String, Text, Number, Number, Text, Number, Number, Text, Text, Option<Vec<u8>>);
 
 fn rev(text: Text) -> Result<Rev> {
     Ok(text.map_or(Ok(Rev::default()), |text| text.parse())?)
 }
 
 pub fn to_record(row: RecordRow) -> Result<(RecordKey, Record)> {
-    let (author, collection, rkey, revision, seen, deleted, subject, list, flags, about) = row;
+    let (author, collection, rkey, revision, seen, deleted, subject, list, flags, about, epoch) =
+        row;
     let collection =
         Collection::from_name(&collection).ok_or_else(|| StoreError::damaged(&collection))?;
     let (subject, list) = (subject.unwrap_or_default(), list.unwrap_or_default());
@@ -54,7 +71,15 @@ pub fn to_record(row: RecordRow) -> Result<(RecordKey, Record)> {
         }
     };
     let key = RecordKey { author: author.parse()?, collection, rkey: rkey.into() };
-    Ok((key, Record { rev: rev(revision)?, seen: Micros(seen.unwrap_or(0)), body }))
+    Ok((
+        key,
+        Record {
+            rev: rev(revision)?,
+            seen: Micros(seen.unwrap_or(0)),
+            epoch: epoch.unwrap_or(0) as u32,
+            body,
+        },
+    ))
 }
 
 /// The `subject`, `list` and `flags` columns. Empty rather than null, which would be a tombstone.
@@ -95,21 +120,35 @@ pub fn to_list_link((kind, source, target, rkey): ListLinkRow) -> Result<Link> {
     to_link((kind, source, target, rkey, None))
 }
 
-pub fn to_account(
-    (did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held): AccountRow,
-) -> Result<(Did, Account)> {
+pub fn to_account(row: AccountRow) -> Result<(Did, Account)> {
+    let (
+        did,
+        status,
+        status_time,
+        erased_before,
+        floor,
+        status_seq,
+        floor_time,
+        awaiting,
+        held,
+        state,
+    ) = row;
+    if let Some(state) = state {
+        return Ok((did.parse()?, Reader(&state).account()?));
+    }
     let status = status.as_deref().unwrap_or("active");
-    let account = Account {
-        status: status.parse().map_err(|_| StoreError::damaged(status))?,
+    let account = third::Account {
+        status: status.parse::<Status>().map_err(|_| StoreError::damaged(status))?.spell(),
         status_time: Micros(status_time.unwrap_or(0)),
         erased_before: Micros(erased_before.unwrap_or(0)),
         floor: rev(floor)?,
         status_seq: status_seq.unwrap_or(0) as u64,
         floor_time: floor_time.filter(|&time| time != 0).map(Micros),
-        awaiting: awaiting.unwrap_or_default().parse().map_err(StoreError::damaged)?,
-        held: held
-            .filter(|held| !held.is_empty())
-            .map_or(Ok(Default::default()), |held| crate::format::json::read(held.as_bytes()))?,
+        awaiting: awaiting.unwrap_or_default(),
+        held: match held.as_deref() {
+            None | Some("") => Default::default(),
+            Some(held) => third::Holding::read(held.as_bytes())?,
+        },
     };
-    Ok((did.parse()?, crate::format::first::upgrade_account(account)))
+    Ok((did.parse()?, account.into()))
 }

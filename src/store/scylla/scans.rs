@@ -12,7 +12,6 @@ use super::{
     window::Window,
 };
 use crate::{
-    format::json,
     graph::{Did, EdgeRef, Record, RecordKey},
     store::{EdgeHasher, Page, Result, Row, ScanCursor, Scans, StoreError, Table},
 };
@@ -42,7 +41,6 @@ impl Scylla {
             }
             Row::Link(link) => token(&cql.subscriptions, (&*link.edge.source, 1)),
             Row::Account(did, _) => token(&cql.account, (&**did,)),
-            Row::Resync(did, _) => token(&cql.resyncs, (&**did,)),
             Row::Label(label) => token(&cql.labels_on, (labels::page_of(&label.uri), "")),
         }
     }
@@ -77,9 +75,6 @@ fn rows_of(table: Table, result: &QueryRowsResult) -> Result<Vec<Row>> {
         Table::Labels => {
             parsed(result, |row| labels::to_label(row).map(|label| Row::Label(label.into())))
         }
-        Table::Resyncs => parsed(result, |(did, resync): (String, String)| {
-            Ok(Row::Resync(did.parse()?, json::read(resync.as_bytes())?))
-        }),
     }
 }
 
@@ -89,7 +84,6 @@ impl Scans for Scylla {
         match table {
             Table::Edges | Table::Records => 64,
             Table::ListLinks | Table::Accounts | Table::Labels => 16,
-            Table::Resyncs => 1,
         }
     }
 
@@ -101,7 +95,6 @@ impl Scans for Scylla {
             Table::ListLinks => &cql.scan_list_links,
             Table::Accounts => &cql.scan_accounts,
             Table::Labels => &cql.scan_labels,
-            Table::Resyncs => &cql.scan_resyncs,
         };
         let window = Window::resume(self.tokens(table, range), resume)?;
         self.page_of_range(statement, window, |result| {

@@ -46,10 +46,9 @@ statements! {
         release_lease: "DELETE FROM lease WHERE singleton = ? IF holder = ?",
         node: "SELECT gossip_generation, toUnixTimestamp(now()) FROM system.local WHERE key = 'local'",
         soundness: "SELECT soundness FROM recovery WHERE singleton = ?",
-        resyncs: "SELECT resync FROM resyncs WHERE did = ?",
-        records: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about FROM records \
+        records: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about, epoch FROM records \
             WHERE author = ? AND bucket = ? AND collection = ? AND rkey IN ?",
-        account: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held FROM accounts WHERE did = ?",
+        account: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held, state FROM accounts WHERE did = ?",
         links: "SELECT kind, source, target, rkey, scope FROM edges \
             WHERE kind = ? AND source = ? AND bucket = ? AND target = ? LIMIT ?",
         list_links: "SELECT kind, source, target, rkey FROM list_links \
@@ -65,7 +64,7 @@ statements! {
         subscribers: "SELECT source, target, rkey FROM subscribers \
             WHERE target = ? AND bucket = ? AND source > ? LIMIT ?",
         memberships: "SELECT source, target, rkey FROM memberships WHERE target = ? AND source > ? LIMIT ?",
-        owned_lists: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about FROM records \
+        owned_lists: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about, epoch FROM records \
             WHERE author = ? AND bucket = ? AND collection = 'list' AND rkey > ? LIMIT ?",
         labels_on: "SELECT label FROM labels WHERE page = ? AND uri = ?",
         labels_after: "SELECT label FROM labels WHERE page = ? AND (uri, src, val) > (?, ?, ?) AND (uri) < (?) LIMIT ?",
@@ -79,8 +78,8 @@ statements! {
         set_log_start: "UPDATE log_head USING TIMESTAMP ? SET start = ? WHERE singleton = ?",
         set_recovery_record: "UPDATE recovery USING TIMESTAMP ? SET soundness = ? WHERE singleton = ?",
         drop_log_page: "DELETE FROM log WHERE page = ?",
-        put_record: "INSERT INTO records (author, bucket, collection, rkey, rev, seen, deleted, subject, list, flags, about) \
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
+        put_record: "INSERT INTO records (author, bucket, collection, rkey, rev, seen, deleted, subject, list, flags, about, epoch) \
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
         drop_record: "DELETE FROM records USING TIMESTAMP ? \
             WHERE author = ? AND bucket = ? AND collection = ? AND rkey = ?",
         put_edge: "INSERT INTO edges (kind, source, bucket, target, rkey, scope) \
@@ -98,24 +97,21 @@ statements! {
         put_list_link: "INSERT INTO list_links (source, kind, target, rkey) VALUES (?, ?, ?, ?) USING TIMESTAMP ?",
         drop_list_link: "DELETE FROM list_links USING TIMESTAMP ? \
             WHERE source = ? AND kind = ? AND target = ? AND rkey = ?",
-        put_account: "INSERT INTO accounts (did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held) \
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
+        put_account: "INSERT INTO accounts (did, status, status_time, state) VALUES (?, ?, ?, ?) USING TIMESTAMP ?",
         drop_account: "DELETE FROM accounts USING TIMESTAMP ? WHERE did = ?",
-        put_resync: "INSERT INTO resyncs (did, rev, resync) VALUES (?, ?, ?) USING TIMESTAMP ?",
-        drop_resync: "DELETE FROM resyncs USING TIMESTAMP ? WHERE did = ? AND rev = ?",
         put_label: "INSERT INTO labels (page, uri, src, val, label) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
         put_label_page: "INSERT INTO label_pages (singleton, page) VALUES (?, ?) USING TIMESTAMP ?",
         put_note: "INSERT INTO notes (singleton, name, note) VALUES (?, ?, ?) USING TIMESTAMP ?",
         put_chunk: "INSERT INTO generations (id, chunk, bytes) VALUES (?, ?, ?) USING TTL 86400",
         chunk: "SELECT bytes FROM generations WHERE id = ? AND chunk = ?",
         drop_chunk: "DELETE FROM generations WHERE id = ? AND chunk = ?",
-        records_by: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about FROM records \
+        records_by: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about, epoch FROM records \
             WHERE author = ? AND bucket IN ? AND collection IN ? LIMIT ?",
     }
     scan {
-        scan_author: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about FROM records \
+        scan_author: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about, epoch FROM records \
             WHERE author = ? AND bucket = ?",
-        scan_records: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about FROM records \
+        scan_records: "SELECT author, collection, rkey, rev, seen, deleted, subject, list, flags, about, epoch FROM records \
             WHERE token(author, bucket) >= ? AND token(author, bucket) <= ?",
         scan_edges: "SELECT kind, source, target, rkey, scope FROM edges \
             WHERE token(kind, source, bucket) >= ? AND token(kind, source, bucket) <= ?",
@@ -123,10 +119,9 @@ statements! {
             WHERE token(kind, source, bucket) >= ? AND token(kind, source, bucket) <= ?",
         scan_list_links: "SELECT kind, source, target, rkey FROM list_links \
             WHERE token(source) >= ? AND token(source) <= ?",
-        scan_accounts: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held FROM accounts \
+        scan_accounts: "SELECT did, status, status_time, erased_before, floor, status_seq, floor_time, awaiting, held, state FROM accounts \
             WHERE token(did) >= ? AND token(did) <= ?",
         scan_labels: "SELECT label FROM labels WHERE token(page) >= ? AND token(page) <= ?",
-        scan_resyncs: "SELECT did, resync FROM resyncs WHERE token(did) >= ? AND token(did) <= ?",
     }
 }
 

@@ -314,19 +314,8 @@ impl Rows for Client {
 
     async fn accounts(&self, dids: &[Did]) -> Result<Vec<Account>> {
         self.each(dids, |state, did| match state.get(&Key::Account(did.clone())) {
-            Some(Cell::Row(Row::Account(_, account))) => *account,
+            Some(Cell::Row(Row::Account(_, account))) => account.clone(),
             _ => Account::default(),
-        })
-        .await
-    }
-
-    async fn resyncs(&self, dids: &[Did]) -> Result<Vec<Vec<Resync>>> {
-        self.each(dids, |state, did| {
-            let to_resync = |row: &Row| match row {
-                Row::Resync(of, resync) if of == did => Some(*resync),
-                _ => None,
-            };
-            state.rows().filter_map(to_resync).collect()
         })
         .await
     }
@@ -388,7 +377,6 @@ fn place(row: &Row) -> (Table, String) {
             (table, [&edge.source, edge.kind.name(), &edge.target, rkey].join(" "))
         }
         Row::Account(did, _) => (Table::Accounts, did.to_string()),
-        Row::Resync(did, resync) => (Table::Resyncs, format!("{did} {}", resync.rev)),
         Row::Label(label) => (Table::Labels, label.uri.to_string()),
     }
 }
@@ -402,9 +390,7 @@ impl Scans for Client {
     async fn scan(&self, table: Table, _: usize, resume: ScanCursor) -> Result<Page<Row>> {
         self.query(|state| {
             state.edge_scans += u64::from(table == Table::Edges && resume.is_none());
-            let rows = state
-                .cells()
-                .filter(|(key, _)| table != Table::Resyncs || matches!(key, Key::Resync(..)));
+            let rows = state.cells();
             let rows = rows.filter_map(|(_, cell)| match cell {
                 Cell::Row(row) => Some((place(row), row)).filter(|(place, _)| place.0 == table),
                 _ => None,

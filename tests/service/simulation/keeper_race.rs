@@ -32,7 +32,7 @@ fn block(position: u64) -> Vec<Change> {
         position.to_string().parse().unwrap(),
     );
     let body = Some(Body::Block { subject: subject(position).parse().unwrap() });
-    let new = Some(Record { rev: Rev(1), seen: Micros(0), body });
+    let new = Some(Record::new(Rev(1), Micros(0), body));
     vec![Change::Record { key, old: None, passed: Vec::new(), new, time: Micros(0) }]
 }
 

@@ -57,14 +57,14 @@ async fn story(seed: u64) -> Result<(), String> {
         let (sieve, (a, b)) =
             (world.with_node(1, |node| node.sieve.clone()).unwrap(), (did("a"), did("b")));
         loop {
-            let Ok(reading) = sieve.enter(Ask::from(Flags::BLOCKS).allow(Caveats::all())).await
+            let Ok(mut reading) = sieve.enter(Ask::from(Flags::BLOCKS).allow(Caveats::all())).await
             else {
                 continue;
             };
             let is_missed =
                 reading.check(&[(&a, &b)]).await.is_ok_and(|answer| answer.matches.is_empty())
                     || reading
-                        .explain((&a, &b), Flags::BLOCKS)
+                        .explain((&a, &b))
                         .await
                         .is_ok_and(|(_, paths)| paths.iter().all(|path| path.void.is_some()));
             if is_missed {

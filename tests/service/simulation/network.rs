@@ -165,7 +165,7 @@ impl Dialer for Network {
         if self.wire().is_down {
             return Err(tungstenite::Error::ConnectionClosed);
         }
-        if start < oldest && cursor < Some(LEAST_TIME_CURSOR) {
+        if start < oldest && matches!(cursor, Some(1..LEAST_TIME_CURSOR)) {
             let refusal =
                 Response::builder().status(400).body(Some(br#"{"error":"CursorTooOld"}"#.into()));
             return Err(tungstenite::Error::Http(refusal.unwrap().into()));

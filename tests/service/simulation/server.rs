@@ -19,7 +19,6 @@ pub enum Key {
     Record(RecordKey),
     Link(Edge, Arc<str>),
     Account(Did),
-    Resync(Did, Rev),
     Note(String),
     Chunk(u64, u64),
     Head,
@@ -149,10 +148,6 @@ pub fn plan(entry: &Entry, [adds, deletes, rest]: &mut [Vec<Write>; 3]) {
                     at,
                     Some(Cell::Row(Row::Account(did, account))),
                 ));
-            }
-            Change::Resync { did, resync, pending } => {
-                let row = pending.then(|| Cell::Row(Row::Resync(did.clone(), resync)));
-                rest.push((Key::Resync(did, resync.rev), at, row));
             }
             Change::Note { name, note } => rest.push((Key::Note(name), at, Some(Cell::Note(note)))),
             Change::Label(_) => unreachable!("the simulated network has no labelers"),

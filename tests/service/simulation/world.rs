@@ -363,7 +363,7 @@ impl World {
             node.coverage.is_warm() && node.coverage.mirror.position() >= state.acknowledged.0
         };
         stored == self.network.hosts().log.len()
-            && !state.rows().any(|row| matches!(row, Row::Resync(..)))
+            && !state.rows().any(|row| matches!(row, Row::Account(_, account) if account.queued.is_some() || account.replacement.is_some()))
             && (0..REPLICAS).all(|number| self.with_node(number, is_current) == Some(true))
     }
 }
@@ -386,7 +386,7 @@ async fn check(sieve: &Sieve, min_position: u64) -> Option<(Vec<Said>, bool)> {
     for &(pair, flags) in &answer.matches {
         said[pair].flags = flags;
     }
-    for &pair in &answer.unknown {
+    for &pair in &answer.incomplete {
         said[pair].is_known = false;
     }
     Some((said, reading.flags == Flags::ALL))

@@ -1,0 +1,139 @@
+//! Which accounts of a page are known, by their standings and those of the lists that they subscribe to.
+
+use foldhash::HashMap;
+
+use super::{keys::NameHash, multimap::Item, view::View};
+use crate::graph::{Conditions, Need, Needs, Outlook, Parts, Purpose, Standing, is_resolvable};
+
+/// Ten times the most that any real account has. On demand, one with more is never known.
+pub const MOST_SUBSCRIPTIONS: usize = 10_000;
+/// An account with more is judged once for a page, however often the page names it.
+const FEW_SUBSCRIPTIONS: usize = 16;
+
+/// What there is to say of a need. Nearly always there is nothing, and then none is made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Remark {
+    /// Of the need.
+    pub index: usize,
+    pub outlook: Outlook,
+    /// Whether the fetcher should be told of the account, or of the owner of one of its lists.
+    pub needs_request: bool,
+}
+
+impl Remark {
+    #[inline]
+    pub fn on(
+        index: usize,
+        standing: Standing,
+        parts: Parts,
+        purpose: Purpose,
+        conditions: &Conditions,
+    ) -> Self {
+        Self {
+            index,
+            outlook: standing.outlook(parts, purpose, conditions),
+            needs_request: standing.needs_request(parts, purpose, conditions),
+        }
+    }
+
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        self.outlook == Outlook::Known && !self.needs_request
+    }
+}
+
+impl View {
+    /// A need may get two remarks: one for its account, and one for its lists.
+    pub fn remarks(&self, needs: &[Need], conditions: &Conditions) -> Vec<Remark> {
+        let hashes = Vec::from_iter(needs.iter().map(|need| self.hasher.node(need.did)));
+        let mut remarks = Vec::new();
+        self.judge_accounts(needs, &hashes, conditions, &mut remarks);
+        if conditions.on_demand.is_some() || self.lists.standings.has_lists() {
+            self.judge_subscriptions(needs, &hashes, conditions, &mut remarks);
+        }
+        remarks
+    }
+
+    /// Whether every account is known, so that no page need be looked at.
+    #[inline]
+    pub fn knows_everyone(&self, conditions: &Conditions) -> bool {
+        conditions.on_demand.is_none() && !self.lists.standings.has_accounts()
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = Standing> {
+        self.lists.standings.all()
+    }
+
+    fn judge_accounts(
+        &self,
+        needs: &[Need],
+        hashes: &[NameHash],
+        conditions: &Conditions,
+        remarks: &mut Vec<Remark>,
+    ) {
+        let mut judge = |index: usize, standing| {
+            let Need { did, needs } = needs[index];
+            let remark = Remark::on(index, standing, needs.parts(), Purpose::Public, conditions);
+            if !remark.is_blank() && !needs.parts().is_empty() && is_resolvable(did) {
+                remarks.push(remark);
+            }
+        };
+        let mut next = 0;
+        self.lists.standings.of_accounts(hashes.iter().copied(), |index, standing| {
+            // On a whole instance, to have no standing is to be good.
+            if conditions.on_demand.is_some() {
+                (next..index).for_each(|skipped| judge(skipped, Standing::default()));
+            }
+            judge(index, standing);
+            next = index + 1;
+        });
+        if conditions.on_demand.is_some() {
+            (next..needs.len()).for_each(|skipped| judge(skipped, Standing::default()));
+        }
+    }
+
+    fn judge_subscriptions(
+        &self,
+        needs: &[Need],
+        hashes: &[NameHash],
+        conditions: &Conditions,
+        remarks: &mut Vec<Remark>,
+    ) {
+        let mut judged = HashMap::default();
+        self.lists.for_each_subscriber(hashes.iter().copied(), |index, subscriptions| {
+            let needs = needs[index].needs;
+            let judge = || self.judge_lists(subscriptions, needs, conditions);
+            let remark = if subscriptions.len() <= FEW_SUBSCRIPTIONS {
+                judge()
+            } else {
+                *judged.entry((hashes[index], needs.bits())).or_insert_with(judge)
+            };
+            if !remark.is_blank() {
+                remarks.push(Remark { index, ..remark });
+            }
+        });
+    }
+
+    #[inline]
+    fn judge_lists(&self, subscriptions: &[Item], needs: Needs, conditions: &Conditions) -> Remark {
+        let mut all = Remark { index: 0, outlook: Outlook::Known, needs_request: false };
+        let mut count = 0;
+        for subscription in subscriptions {
+            let purpose = if subscription.tag & 1 == 1 { Purpose::Mute } else { Purpose::Public };
+            if !needs.has_lists_for(purpose) {
+                continue;
+            }
+            count += 1;
+            let standing = self.lists.standings.of_list(subscription.value);
+            if conditions.on_demand.is_some() || standing != Standing::default() {
+                let one = Remark::on(0, standing, Parts::LISTS, purpose, conditions);
+                all.outlook = all.outlook.max(one.outlook);
+                all.needs_request |= one.needs_request;
+            }
+        }
+        if count > MOST_SUBSCRIPTIONS && conditions.on_demand.is_some() {
+            return Remark { index: 0, outlook: Outlook::Failed, needs_request: false };
+        }
+        all
+    }
+}
