@@ -57,6 +57,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            # A large repository is unpacked here while it is fetched.
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -67,6 +67,7 @@ fn history() {
             let key =
                 RecordKey::new(actor.parse().unwrap(), Collection::Block, "key".parse().unwrap());
             let new = Some(Record {
+                epoch: 0,
                 rev: Rev(1),
                 seen: time,
                 body: Some(Body::Block { subject: subject.parse().unwrap() }),

@@ -41,6 +41,7 @@ impl Feed {
                 "--on-demand",
                 "--stream",
                 stream,
+                "--private-network",
                 "--directory",
                 &directory,
                 "--data-dir",

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use url::Url;
 
 use super::{
+    node::NetworkArgs,
     target::{Target, TargetArgs, print_causes, progress_bar},
     values::{http_url, secret},
 };
@@ -17,8 +18,9 @@ use crate::{
         bulk::logging_progress,
         fetcher::Fetching,
     },
+    node::{PUBLIC_DIRECTORY, is_private},
     source::{
-        accounts::{Directory, Internet, Place},
+        accounts::{Directory, Internet},
         xrpc::{Redirects, Remote},
     },
 };
@@ -55,6 +57,8 @@ pub struct BackfillArgs {
     #[arg(long)]
     no_disk_check: bool,
     #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -86,19 +90,25 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
             }
             None => {
                 let url = args.pds.context("give --jetstream or --pds")?;
+                let NetworkArgs { directory, private_network } = args.network;
+                // A private network's DIDs are never sent to the public directory unasked.
+                let plc = directory.as_deref().or((!is_private(&url)).then_some(PUBLIC_DIRECTORY));
+                let plc =
+                    plc.map(crate::source::xrpc::http_url).transpose().context("--directory")?;
+                let web = Arc::new(Internet::new(plc.iter().chain([&url]), private_network));
                 let (refused, causes) = std::sync::mpsc::channel();
                 let fetching = Fetching {
-                    directory: Directory::OneHost(url.clone()),
+                    directory: match plc {
+                        Some(url) => Directory::Plc { url, is_private_network: private_network },
+                        None => Directory::OneHost(url.clone()),
+                    },
                     sink: target.sink.clone(),
                     has_mutes: args.stream_mutes,
                     on_refusal: Box::new(move |cause| _ = refused.send(cause.to_owned())),
                 };
-                let web = Arc::new(Internet::default());
                 let servers = Servers { fetching, web, paces: Default::default() };
-                let server = Place { url, may_be_private: true };
                 let outcome =
-                    backfill::repos::backfill(&servers, server, args.accounts, &bar, &mut tally)
-                        .await;
+                    backfill::repos::backfill(&servers, url, args.accounts, &bar, &mut tally).await;
                 causes.try_iter().for_each(|cause| tally.refuse(cause));
                 outcome
             }

@@ -10,8 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use indicatif::{HumanBytes, HumanCount};
 use reqwest::Method;
-use tokio::io::AsyncBufReadExt;
-use tokio_util::io::StreamReader;
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 
 use super::{client::Client, target::TargetArgs};
 use crate::{
@@ -38,6 +40,9 @@ pub struct DumpArgs {
     #[command(flatten)]
     target: TargetArgs,
 }
+
+/// A line is a page of the store's rows, which is a few megabytes at most.
+const MOST_LINE_BYTES: usize = 64 << 20;
 
 type Pages = BoxStream<'static, Result<Vec<Event>>>;
 
@@ -91,13 +96,12 @@ fn publish(path: &Path) -> Result<()> {
 async fn from_server(client: Client) -> Result<(Opening, Pages)> {
     const CUT: &str = "the instance's reply was cut short";
     let reply = client.send(client.request(Method::GET, "/v1/dump")).await?;
-    let mut lines = StreamReader::new(
-        reply.bytes_stream().map_err(|error| std::io::Error::other(error.without_url())),
-    )
-    .lines();
-    let opening: Line = serde_json::from_str(&lines.next_line().await?.context(CUT)?)?;
+    let bytes = reply.bytes_stream().map_err(|error| std::io::Error::other(error.without_url()));
+    let mut lines =
+        FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MOST_LINE_BYTES));
+    let opening: Line = serde_json::from_str(&lines.try_next().await?.context(CUT)?)?;
     let pages = stream::try_unfold(lines, |mut lines| async {
-        match serde_json::from_str(&lines.next_line().await.context(CUT)?.context(CUT)?)
+        match serde_json::from_str(&lines.try_next().await.context(CUT)?.context(CUT)?)
             .context(CUT)?
         {
             Line::Events(events) => Ok(Some((Vec::from_form(events), lines))),

@@ -35,7 +35,7 @@ struct SourceArgs {
     #[arg(long, value_name = "URL")]
     stream: Option<String>,
     /// Fetch the accounts that are asked about, and keep only those. With --backfill, answer this way until the load is done
-    #[arg(long, requires = "stream")]
+    #[arg(long)]
     on_demand: bool,
     /// First load the archive of the stream's host, a Jetstream v2, if the store lacks it; and after a gap, what was missed
     #[arg(long, requires = "stream")]
@@ -58,10 +58,9 @@ struct SourceArgs {
     /// How long a Jetstream v2 resync's older records stay in force while the replacements arrive
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     resync_grace: Duration,
-    /// Where DIDs are resolved, to fetch accounts from their own servers and to find their handles [default: https://plc.directory, if the stream's host is public]
-    #[arg(long, value_name = "URL")]
-    directory: Option<String>,
-    /// Whose listHosts names the servers that an archive may lack [default: https://relay1.us-east.bsky.network, if the stream's host is public]
+    #[command(flatten)]
+    network: NetworkArgs,
+    /// Whose listHosts names the servers that the stream carries, and that an archive may lack [default: https://relay1.us-east.bsky.network, if the stream's host is public]
     #[arg(long, value_name = "URL")]
     relay: Option<String>,
     /// Whether Jetstream v2 is asked to compress its messages; auto does so over wss://
@@ -94,6 +93,17 @@ struct SourceArgs {
     /// A file that holds bsync's API key
     #[arg(long, value_name = "FILE")]
     bsync_key_file: Option<PathBuf>,
+}
+
+/// Where accounts are fetched from.
+#[derive(Clone, clap::Args)]
+pub struct NetworkArgs {
+    /// Where DIDs are resolved [default: https://plc.directory, unless the stream or PDS is private]
+    #[arg(long, value_name = "URL")]
+    pub directory: Option<String>,
+    /// Let accounts' servers have private addresses and plain HTTP
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    pub private_network: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -195,8 +205,9 @@ impl NodeArgs {
             api_key: secret(sources.api_key, sources.api_key_file.as_deref())?,
             no_disk_check: sources.no_disk_check,
             on_demand: sources.on_demand,
-            directory: sources.directory,
+            directory: sources.network.directory,
             relay: sources.relay,
+            private_network: sources.network.private_network,
             labelers: sources.labeler,
             authorities: sources.authoritative_labeler.iter().map(authority).collect(),
             bsync: sources.bsync,

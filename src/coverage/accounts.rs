@@ -8,7 +8,7 @@ use crate::{
 
 /// Accounts that may wait to be fetched ahead of need.
 pub const MOST_QUEUED: u64 = 500_000;
-pub const MOST_ACCOUNTS: u64 = 5_000_000;
+const MOST_ACCOUNTS: usize = 5_000_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Census {
@@ -37,6 +37,11 @@ impl Coverage {
             }
         }
         Some(census)
+    }
+
+    /// Whether no more accounts may be fetched on demand.
+    pub fn is_full(&self) -> bool {
+        self.gate.view().is_some_and(|view| view.standing_count() >= MOST_ACCOUNTS)
     }
 
     /// Has these accounts fetched ahead of need, and returns how many are not known yet.
@@ -68,9 +73,8 @@ impl Coverage {
         if wanted.is_empty() || !conditions.can_ask {
             return Ok(unknown.len());
         }
-        let Census { known, wanted: queued, failed, .. } = self.census().unwrap_or_default();
-        let has_room = queued + (self.requests.count() as u64) < MOST_QUEUED
-            && known + queued + failed < MOST_ACCOUNTS;
+        let queued = self.census().unwrap_or_default().wanted;
+        let has_room = queued + (self.requests.count() as u64) < MOST_QUEUED && !self.is_full();
         if has_room && self.requests.add(wanted, Priority::Background) {
             return Ok(unknown.len());
         }

@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+pub use accounts::MOST_QUEUED;
 use arc_swap::ArcSwapOption;
 pub use caveats::Caveats;
 pub use loaded::{
@@ -48,6 +49,8 @@ pub struct Setup {
     pub is_on_demand: bool,
     /// Whether this instance can have accounts fetched.
     pub can_ask: bool,
+    /// Counts what the fetcher does.
+    pub fetches: Arc<Health>,
     /// The names of the labelers whose takedowns void lists.
     pub authoritative_sources: Vec<String>,
     /// Whether there is a relay to name the servers that an archive may lack.
@@ -214,6 +217,10 @@ impl Coverage {
             Some(known) if known.notes_version == notes_version && now < known.expires => *known,
             _ => self.weigh(notes_version, now + VERDICT_LIFE),
         }
+    }
+
+    pub fn fetches(&self) -> &Health {
+        &self.setup.fetches
     }
 
     pub fn stream_host(&self) -> Option<&str> {

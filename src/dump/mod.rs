@@ -3,7 +3,6 @@
 //! Records carry no revisions, which would double their size. The cursors are from before the first
 //! row was read, so the stream replays every change that a row may or may not show, in order.
 
-mod download;
 mod manifest;
 mod parquet_file;
 mod public;

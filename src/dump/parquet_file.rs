@@ -1,16 +1,23 @@
 //! Flat Parquet files of text and times, with no nulls. Every call here blocks.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use parquet::{
-    basic::{Compression, ZstdLevel},
+    basic::{Compression, Encoding, ZstdLevel},
     column::reader::ColumnReader,
     data_type::{ByteArray, ByteArrayType, Int64Type},
     file::{
+        metadata::ColumnChunkMetaData,
         properties::{EnabledStatistics, WriterProperties},
         reader::{FileReader, SerializedFileReader},
+        serialized_reader::SerializedPageReader,
         writer::SerializedFileWriter,
     },
     schema::parser::parse_message_type,
@@ -22,6 +29,10 @@ const GROUP_ROWS: usize = 250_000;
 /// Lists' descriptions can be long.
 const GROUP_BYTES: usize = 32 << 20;
 const ROWS_AT_ONCE: usize = 1024;
+/// What one column of a row group may unpack to: twice what we write in all of them.
+const MOST_COLUMN_BYTES: u64 = 2 * GROUP_BYTES as u64;
+/// Above the longest that we store, a list's description.
+const MOST_VALUE_BYTES: usize = 8192;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
@@ -139,6 +150,35 @@ impl Writer {
     }
 }
 
+/// The reader trusts the sizes that a file claims, so each page is first unpacked into nothing.
+fn check_size(path: &Path, column: &ColumnChunkMetaData, rows: i64) -> Result<()> {
+    const TOO_LARGE: &str = "a column of a row group is over the limit of 64 MiB";
+    ensure!(column.compressed_size() as u64 <= MOST_COLUMN_BYTES, TOO_LARGE);
+    let is_packed = match column.compression() {
+        Compression::ZSTD(_) => true,
+        Compression::UNCOMPRESSED => false,
+        _ => bail!("it is not compressed as `blocksieve dump` compresses"),
+    };
+    let packed =
+        column.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
+    let mut room = MOST_COLUMN_BYTES;
+    for page in SerializedPageReader::new(File::open(path)?.into(), &packed, rows as usize, None)? {
+        let page = page?;
+        // The other encodings can make a value of any length from a few bytes.
+        let is_ours = matches!(page.encoding(), Encoding::PLAIN | Encoding::RLE_DICTIONARY);
+        ensure!(is_ours, "it is not encoded as `blocksieve dump` encodes");
+        let bytes = match is_packed {
+            true => io::copy(
+                &mut zstd::Decoder::new(&page.buffer()[..])?.take(room + 1),
+                &mut io::sink(),
+            )?,
+            false => page.buffer().len() as u64,
+        };
+        room = room.checked_sub(bytes).context(TOO_LARGE)?;
+    }
+    Ok(())
+}
+
 pub fn read(
     path: &Path,
     columns: Columns,
@@ -154,6 +194,9 @@ pub fn read(
     let mut cells = vec![(Vec::<ByteArray>::new(), Vec::<i64>::new()); columns.len()];
     for group in 0..file.num_row_groups() {
         let group = file.get_row_group(group)?;
+        for column in group.metadata().columns() {
+            check_size(path, column, group.metadata().num_rows())?;
+        }
         let mut readers = (0..columns.len())
             .map(|at| group.get_column_reader(at))
             .collect::<Result<Vec<_>, _>>()?;
@@ -178,6 +221,9 @@ pub fn read(
                 row.clear();
                 for (texts, times) in &cells {
                     row.push(match texts.get(at) {
+                        Some(text) if text.len() > MOST_VALUE_BYTES => {
+                            bail!("a value is over the limit of 8 KiB")
+                        }
                         Some(text) => Cell::Text(text.as_utf8()?),
                         None => Cell::Time(Micros(times[at])),
                     });
@@ -190,4 +236,34 @@ pub fn read(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_file_of_long_values_is_refused() {
+        for (values, length, limit) in [(20, 4 << 20, "64 MiB"), (1, 9000, "8 KiB")] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let schema = parse_message_type("message m { required binary did (STRING); }").unwrap();
+            let properties = WriterProperties::builder()
+                .set_compression(Compression::ZSTD(ZstdLevel::default()))
+                .set_statistics_enabled(EnabledStatistics::None)
+                .set_dictionary_enabled(false);
+            let mut writer =
+                SerializedFileWriter::new(file.as_file(), schema.into(), properties.build().into())
+                    .unwrap();
+            let mut group = writer.next_row_group().unwrap();
+            let mut column = group.next_column().unwrap().unwrap();
+            let value = ByteArray::from(vec![b'a'; length]);
+            column.typed::<ByteArrayType>().write_batch(&vec![value; values], None, None).unwrap();
+            column.close().unwrap();
+            group.close().unwrap();
+            writer.close().unwrap();
+            assert!(file.as_file().metadata().unwrap().len() < 40_000);
+            let error = read(file.path(), &[("did", Column::Text)], |_| Ok(())).unwrap_err();
+            assert!(format!("{error:#}").contains(limit), "{error:#}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,7 +11,6 @@ use indicatif::{HumanBytes, ProgressBar};
 use reqwest::Method;
 
 use super::{
-    download::download,
     manifest::{self, Manifest, Part, UNFINISHED},
     parquet_file,
     tables::Table,
@@ -24,7 +23,8 @@ use crate::{
     },
     graph::{Did, Event, Micros, Note, Notes},
     source::{
-        DirectCommit,
+        DirectCommit, MAX_MESSAGE_BYTES,
+        download::{Download, Version},
         xrpc::{self, Redirects, Remote},
     },
 };
@@ -119,8 +119,17 @@ impl Dump {
         }
         let (_, unfinished) =
             self.files.iter().find(|(part, _)| part.path == UNFINISHED).expect("a manifest has it");
-        for line in BufReader::new(File::open(unfinished)?).lines() {
-            let line = line?;
+        let mut lines = BufReader::new(File::open(unfinished)?);
+        loop {
+            let mut line = String::new();
+            lines.by_ref().take(MAX_MESSAGE_BYTES as u64).read_line(&mut line)?;
+            if line.is_empty() {
+                break;
+            }
+            ensure!(
+                line.len() < MAX_MESSAGE_BYTES,
+                "{UNFINISHED} has a line over the limit of 5 MiB"
+            );
             let events = match self.version {
                 1 => third::events(line.as_bytes()),
                 _ => json::read(line.as_bytes()).map(|event| vec![event]),
@@ -211,8 +220,35 @@ async fn fetch(mut url: url::Url, folder: &Path, bar: &ProgressBar) -> Result<Fo
     let mut files = Vec::new();
     for part in parts {
         let file = folder.join(&part.sha256);
-        download(&host, &part, &file, bar).await?;
+        download(&host, &part, &file, bar).await.with_context(|| {
+            format!("could not download {}; the same command resumes it", part.path)
+        })?;
         files.push((part, file));
     }
     Ok((manifest, files))
+}
+
+/// The file is named by its checksum, so what is there already is its start.
+async fn download(host: &Remote, part: &Part, path: &Path, bar: &ProgressBar) -> Result<()> {
+    let mut file = File::options().create(true).append(true).open(path)?;
+    let mut held = file.metadata()?.len();
+    bar.inc(held);
+    if held >= part.bytes {
+        return Ok(());
+    }
+    let request = host.request(Method::GET, &format!("/{}", part.path));
+    let mut download = Download::begin(host, request, Version::CheckedLater, held).await?;
+    let differs =
+        |bytes: u64| format!("the host's has {bytes} bytes, and the manifest says {}", part.bytes);
+    if let Some(length) = download.length() {
+        ensure!(length == part.bytes, differs(length));
+    }
+    while let Some(chunk) = download.next().await? {
+        held += chunk.len() as u64;
+        ensure!(held <= part.bytes, differs(held));
+        file.write_all(&chunk)?;
+        bar.inc(chunk.len() as u64);
+    }
+    ensure!(held == part.bytes, differs(held));
+    Ok(())
 }

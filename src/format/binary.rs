@@ -160,6 +160,7 @@ pub fn put_account(out: &mut Vec<u8>, account: &Account) {
     out.push(account.visit.is_uncarried.into());
     out.push(account.wanted.bits());
     out.push(account.is_wanted_privately.into());
+    put_number(out, account.sponsor.into());
     put_signed(out, account.asked.0);
 }
 
@@ -302,6 +303,7 @@ impl Reader<'_> {
             },
             wanted: Parts::from_bits_truncate(self.byte()?),
             is_wanted_privately: self.byte()? != 0,
+            sponsor: self.number()? as u32,
             asked: Micros(self.signed()?),
         })
     }

@@ -91,7 +91,7 @@ stored! {
         Begin { did: Did, replacement: Replacement },
         End { did: Did, replacement: Replacement },
         FetchEnded { did: Did, ticket: u64, outcome: Outcome, visit: Visit },
-        Want { did: Did, parts: u8, asked: Micros, is_private: bool },
+        Want { did: Did, parts: u8, asked: Micros, is_private: bool, sponsor: u32 },
         Queue { did: Did, epoch: u32 },
         Hurry { did: Did },
         Forget { did: Did, asked: Micros },

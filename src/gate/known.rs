@@ -57,7 +57,12 @@ impl View {
     /// Whether every account is known, so that no page need be looked at.
     #[inline]
     pub fn knows_everyone(&self, conditions: &Conditions) -> bool {
-        conditions.on_demand.is_none() && !self.lists.standings.has_accounts()
+        conditions.on_demand.is_none() && self.standing_count() == 0
+    }
+
+    #[inline]
+    pub fn standing_count(&self) -> usize {
+        self.lists.standings.account_count()
     }
 
     pub fn standings(&self) -> impl Iterator<Item = Standing> {

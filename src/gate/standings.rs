@@ -122,8 +122,8 @@ impl Standings {
         self.accounts.get_each(accounts, |index, items| visit(index, unpack(items)));
     }
 
-    pub fn has_accounts(&self) -> bool {
-        self.accounts.count() > 0
+    pub fn account_count(&self) -> usize {
+        self.accounts.count()
     }
 
     pub fn has_lists(&self) -> bool {

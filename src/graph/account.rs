@@ -174,6 +174,9 @@ pub struct Account {
     pub wanted: Parts,
     /// Its lists are wanted only because somebody mutes one, which must not show.
     pub is_wanted_privately: bool,
+    /// Until its lists have been fetched, a hash of the subscriber that they are wanted for; else zero.
+    /// The owners that one account names share its turns.
+    pub sponsor: u32,
     /// When it was last asked about, to within a day.
     pub asked: Micros,
 }

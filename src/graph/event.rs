@@ -78,6 +78,7 @@ pub enum Event {
         parts: Parts,
         asked: Micros,
         is_private: bool,
+        sponsor: u32,
     },
     /// Has a good copy read again, unless its epoch shows that a fetch has begun since this was decided.
     Queue {

@@ -42,19 +42,24 @@ pub async fn import(
     let input = AsyncReadExt::chain(Cursor::new(start), input);
     if is_car {
         let mut repo = repo::read(input).await?;
-        repo.decoded.refused.drain(..).for_each(|cause| tally.refuse(cause));
         // A revision from the future would outrank all that is to come.
         let rev = if repo.rev.is_ahead_of(Micros::now()) { Rev::default() } else { repo.rev };
-        let (count, replacement) = (repo.decoded.events.len() as u64, Replacement::File(rev));
+        let replacement = Replacement::File(rev);
         let mut events = vec![Event::Begin { did: repo.did.clone(), replacement }];
-        for event in repo.decoded.events {
-            if let Event::Record { key, record } = event {
-                events.push(Event::Copied { key, record: Record { rev, ..record } });
+        while let Some(decoded) = repo.next().await? {
+            decoded.refused.into_iter().for_each(|cause| tally.refuse(cause));
+            if events.len() >= sink.batch_events() {
+                sink.commit(std::mem::take(&mut events)).await?;
+            }
+            for event in decoded.events {
+                if let Event::Record { key, record } = event {
+                    events.push(Event::Copied { key, record: Record { rev, ..record } });
+                    tally.loaded += 1;
+                }
             }
         }
         events.push(Event::End { did: repo.did, replacement });
-        sink.commit_all(events).await?;
-        tally.loaded += count;
+        sink.commit(events).await?;
         return Ok(());
     }
 

@@ -11,14 +11,14 @@ use crate::{
         Ingest, LocalSink, Origin,
         accounts::Dispatcher,
         backfill::{archive::Archive, servers::Surveyor},
-        fetcher::{Fetcher, Fetching, Means},
+        fetcher::{Fetcher, Fetching, Turns},
         resyncs::Resyncs,
         sweeper::sweep_all,
     },
     log::{Log, Mirror, Recovery, Role, Term},
     source::{
-        Endpoint, Health, Protocol, Resume, Sink,
-        accounts::{Directory, Internet, Place, Web},
+        Endpoint, Health, Resume, Sink,
+        accounts::{Carriers, Directory, Internet, Web},
         bsync,
         socket::{Consumer, Dialer, Websockets},
     },
@@ -39,8 +39,10 @@ pub struct Sources {
     pub resync_grace: Duration,
     /// Where the accounts that have to be fetched are found.
     pub directory: Option<Directory>,
-    /// Names the network's servers, and whether it is private and may name private ones.
-    pub relay: Option<(url::Url, bool)>,
+    /// Names the network's servers.
+    pub relay: Option<url::Url>,
+    /// Whether accounts' servers may have private addresses.
+    pub is_private_network: bool,
     pub web: Arc<dyn Web>,
     /// Whether accounts are fetched when they are asked about.
     pub is_on_demand: bool,
@@ -67,6 +69,7 @@ impl Default for Sources {
             resync_grace: Duration::from_secs(600),
             directory: None,
             relay: None,
+            is_private_network: false,
             web: Arc::new(Internet::default()),
             is_on_demand: false,
             dialer: Arc::new(Websockets),
@@ -79,6 +82,8 @@ impl Default for Sources {
 /// The sources, each with its health.
 pub struct Watched {
     sources: Sources,
+    /// The stream's, if there is one.
+    pub fetches: Arc<Health>,
     stream: Option<(Endpoint, Arc<Health>)>,
     labelers: Vec<(Endpoint, Arc<Health>)>,
     bsync: Option<(Arc<dyn bsync::MuteLog>, Arc<Health>)>,
@@ -100,7 +105,8 @@ impl Watched {
         let labelers = sources.labelers.iter().map(watched).collect();
         let bsync =
             sources.bsync.as_ref().map(|service| (service.clone(), Arc::new(service.health())));
-        Self { sources, stream, labelers, bsync }
+        let fetches = stream.as_ref().map(|(_, health)| health.clone()).unwrap_or_default();
+        Self { sources, fetches, stream, labelers, bsync }
     }
 
     /// In the order that status lists them.
@@ -115,6 +121,7 @@ pub struct Duties {
     pub ingest: Ingest,
     pub watched: Watched,
     pub log_retention: Duration,
+    pub max_lag: Duration,
     pub keeps_only_wanted: bool,
 }
 
@@ -136,9 +143,29 @@ impl Duties {
         }
     }
 
+    fn fetcher(&self, sink: &Arc<dyn Sink>, carriers: &Arc<Carriers>) -> Option<Fetcher> {
+        let Watched { sources, fetches, .. } = &self.watched;
+        let rejections = fetches.clone();
+        let fetching = Fetching {
+            directory: sources.directory.clone()?,
+            sink: sink.clone(),
+            has_mutes: sources.stream.as_ref().is_some_and(|stream| stream.has_mutes),
+            on_refusal: Box::new(move |cause| rejections.reject(cause)),
+        };
+        Some(Fetcher::new(Turns {
+            fetching,
+            web: sources.web.clone(),
+            coverage: self.coverage.clone(),
+            carriers: carriers.clone(),
+            health: fetches.clone(),
+            keeps_only_wanted: self.keeps_only_wanted,
+            long_turns: Default::default(),
+        }))
+    }
+
     /// Ends only by failing.
     async fn serve_term(&self, term: &Term) -> Result<()> {
-        let Watched { sources, stream, labelers, bsync } = &self.watched;
+        let Watched { sources, fetches, stream, labelers, bsync } = &self.watched;
         let sink_of = |origin| -> Arc<dyn Sink> {
             Arc::new(LocalSink { ingest: self.ingest.clone(), term: Some(term.clone()), origin })
         };
@@ -148,60 +175,42 @@ impl Duties {
         let consume = |endpoint: Endpoint, health, cursor| {
             let resume = Resume::new(&endpoint, &notes, cursor);
             let (dialer, timeout) = (sources.dialer.clone(), sources.stream_timeout);
-            Consumer::new(endpoint, dialer, resume, sink_of(Origin::Stream), health, timeout).run()
+            Consumer::new(endpoint, dialer, resume, sink_of(Origin::Stream), health, timeout)
         };
-        if let Some((mut endpoint, health)) = stream.clone() {
-            endpoint.can_fetch = sources.directory.is_some();
-            let may_be_pds = sources.is_on_demand && endpoint.protocol == Protocol::Firehose;
-            let followed =
-                (may_be_pds && sources.dialer.is_pds(&endpoint).await).then(|| endpoint.service());
-            let fetcher = sources.directory.clone().map(|directory| {
-                let rejections = health.clone();
-                let fetching = Fetching {
-                    directory,
-                    sink: sink.clone(),
-                    has_mutes: endpoint.has_mutes,
-                    on_refusal: Box::new(move |cause| rejections.reject(cause)),
-                };
-                Fetcher::new(Means {
-                    fetching,
-                    web: sources.web.clone(),
-                    coverage: self.coverage.clone(),
-                    health: health.clone(),
-                    keeps_only_wanted: self.keeps_only_wanted,
-                    followed,
-                })
-            });
+        let carriers = Arc::new(Carriers::new(
+            sources.stream.clone(),
+            sources.relay.clone(),
+            sources.web.clone(),
+        ));
+        if stream.is_some() || sources.is_on_demand {
+            tasks.spawn(carriers.clone().run((self.max_lag / 2).max(Duration::from_secs(1))));
             let dispatcher = Dispatcher {
                 coverage: self.coverage.clone(),
                 sink: sink.clone(),
-                health: health.clone(),
-                resyncs: Resyncs::new(health.clone(), sources.resync_grace),
-                fetcher,
+                health: fetches.clone(),
+                carriers: carriers.clone(),
+                resyncs: Resyncs::new(fetches.clone(), sources.resync_grace),
+                fetcher: self.fetcher(&sink, &carriers),
             };
             tasks.spawn(dispatcher.run());
-            if let Some((url, is_private)) = sources.relay.clone() {
-                let (relay, web, mirror) = (
-                    Place { url, may_be_private: true },
-                    sources.web.clone(),
-                    self.coverage.mirror.clone(),
-                );
-                tasks.spawn(
-                    Surveyor {
-                        relay,
-                        is_private,
-                        web,
-                        mirror,
-                        sink: sink.clone(),
-                        stream: health.clone(),
-                    }
-                    .run(),
-                );
+        }
+        if let Some((mut endpoint, health)) = stream.clone() {
+            if let Some(relay) = sources.relay.clone() {
+                let surveyor = Surveyor {
+                    relay,
+                    is_private_network: sources.is_private_network,
+                    web: sources.web.clone(),
+                    mirror: self.coverage.mirror.clone(),
+                    sink: sink.clone(),
+                    stream: health.clone(),
+                };
+                tasks.spawn(surveyor.run());
             }
-            tasks.spawn(consume(endpoint, health, sources.cursor));
+            endpoint.can_fetch = sources.directory.is_some();
+            tasks.spawn(consume(endpoint, health, sources.cursor).with_carriers(carriers).run());
         }
         for (endpoint, health) in labelers.clone() {
-            tasks.spawn(consume(endpoint, health, Some(0)));
+            tasks.spawn(consume(endpoint, health, Some(0)).run());
         }
         if let Some((service, health)) = bsync.clone() {
             tasks.spawn(bsync::follow(service, sink_of(Origin::Stream), health));

@@ -16,7 +16,10 @@ use self::{
     duties::{Duties, Watched},
     tasks::Tasks,
 };
-pub use self::{duties::Sources, settings::SourceSettings};
+pub use self::{
+    duties::Sources,
+    settings::{PUBLIC_DIRECTORY, SourceSettings, is_private},
+};
 use crate::{
     coverage::{Coverage, Setup},
     gate::{GateOptions, GateTasks},
@@ -50,7 +53,7 @@ pub struct NodeOptions {
     pub target: String,
     /// `None` where there is no directory.
     #[cfg(feature = "server")]
-    pub handles: Option<crate::source::accounts::handles::Handles>,
+    pub handles: Option<Arc<crate::source::accounts::handles::Handles>>,
 }
 
 impl NodeOptions {
@@ -99,6 +102,7 @@ impl Node {
         let authoritative = options.sources.labelers.iter().filter(speaks_for_an_authority);
         let authoritative_sources = authoritative.map(Endpoint::note_name).collect();
         let watched = Watched::new(options.sources);
+        let fetches = watched.fetches.clone();
         let (sources, reported) = (watched.healths(), watched.healths());
         let states = move || reported.iter().map(|health| health.state()).collect();
         let leadership = Arc::new(Leadership::new(store.clone(), options.address, states));
@@ -128,6 +132,7 @@ impl Node {
             max_lag: options.max_lag,
             is_strict: options.is_strict,
             has_relay,
+            fetches,
             can_ask,
             authoritative_sources,
             is_on_demand,
@@ -154,6 +159,7 @@ impl Node {
             ingest: ingest.clone(),
             watched,
             log_retention: options.log_retention,
+            max_lag: options.max_lag,
             keeps_only_wanted,
         };
 

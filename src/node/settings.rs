@@ -10,7 +10,7 @@ use crate::{
     ingest::backfill::archive::Archive,
     source::{
         Endpoint, Protocol,
-        accounts::Directory,
+        accounts::{Directory, Internet},
         address::resolves_privately,
         compressed::Compressed,
         labelers,
@@ -36,6 +36,7 @@ pub struct SourceSettings {
     pub on_demand: bool,
     pub directory: Option<String>,
     pub relay: Option<String>,
+    pub private_network: bool,
     pub labelers: Vec<String>,
     /// Each DID, and the URL that alone may speak for it.
     pub authorities: Vec<(String, Option<String>)>,
@@ -43,22 +44,12 @@ pub struct SourceSettings {
     pub bsync_key: Option<String>,
 }
 
-/// A name that does not resolve just now is judged by its scheme.
-fn is_private(url: &Url) -> bool {
-    resolves_privately(url).unwrap_or(url.scheme() == "http")
-}
+pub const PUBLIC_DIRECTORY: &str = "https://plc.directory";
+const PUBLIC_RELAY: &str = "https://relay1.us-east.bsky.network";
 
-/// A private network's DIDs are never sent to the public directory unasked.
-fn directory(named: Option<Url>, stream: Option<&Endpoint>, is_public: bool) -> Option<Directory> {
-    match named {
-        Some(url) => Some(Directory::Plc { is_private: is_private(&url), url }),
-        None if is_public => {
-            Some(Directory::Plc { url: "https://plc.directory".parse().ok()?, is_private: false })
-        }
-        None => stream
-            .filter(|stream| stream.protocol == Protocol::Firehose)
-            .map(|stream| Directory::OneHost(stream.service())),
-    }
+/// A name that does not resolve just now is judged by its scheme.
+pub fn is_private(url: &Url) -> bool {
+    resolves_privately(url).unwrap_or(url.scheme() == "http")
 }
 
 impl SourceSettings {
@@ -77,41 +68,50 @@ impl SourceSettings {
         let mut stream = stream.map_err(anyhow::Error::msg).context("--stream")?;
         let named = self.directory.as_deref().map(http_url).transpose().context("--directory")?;
         let is_public = stream.as_ref().is_some_and(|stream| !is_private(&stream.service()));
-        let directory = directory(named, stream.as_ref(), is_public);
+        // A private network's DIDs are never sent to the public directory unasked.
+        let plc = named.or_else(|| PUBLIC_DIRECTORY.parse().ok().filter(|_| is_public));
+        let relay = self.relay.as_deref().or(is_public.then_some(PUBLIC_RELAY));
+        let relay = relay.map(http_url).transpose().context("--relay")?;
+        let firehose = stream
+            .as_ref()
+            .filter(|stream| stream.protocol == Protocol::Firehose)
+            .map(Endpoint::service);
+        let directory = match plc.clone() {
+            Some(url) => Some(Directory::Plc { url, is_private_network: self.private_network }),
+            None => firehose.clone().map(Directory::OneHost),
+        };
+        let web = Arc::new(Internet::new(
+            plc.iter().chain(&relay).chain(&firehose),
+            self.private_network,
+        ));
         #[cfg(feature = "server")]
-        {
-            let is_public =
-                is_public || matches!(directory, Some(Directory::Plc { is_private: false, .. }));
-            let pds = stream
-                .as_ref()
-                .filter(|stream| !is_public && stream.protocol == Protocol::Firehose)
-                .map(Endpoint::service);
-            node.handles = directory.clone().map(|directory| {
-                crate::source::accounts::handles::Handles::new(directory, is_public, pds)
-            });
+        if let Some(directory) = directory.clone() {
+            // A replica of the public directory has a private address too.
+            let is_alone = self.on_demand && stream.is_none() && !self.private_network;
+            let private_directory = plc.clone().filter(is_private);
+            let is_public = is_public || is_alone || plc.is_some() && private_directory.is_none();
+            let servers =
+                firehose.filter(|_| !is_public).into_iter().chain(private_directory).collect();
+            let handles = crate::source::accounts::handles::Handles::new(
+                directory,
+                web.clone(),
+                is_public,
+                servers,
+            );
+            node.handles = Some(handles.into());
         }
-        // Only a stream keeps a fetched account current.
-        let directory = directory.filter(|_| stream.is_some());
-        let relay =
-            self.relay.as_deref().or(is_public.then_some("https://relay1.us-east.bsky.network"));
-        let relay = relay
-            .map(http_url)
-            .transpose()
-            .context("--relay")?
-            .map(|url| (url.clone(), self.relay.is_some() && is_private(&url)));
-        let has_plc = matches!(directory, Some(Directory::Plc { .. }));
+        let directory = directory.filter(|_| stream.is_some() || self.on_demand);
         anyhow::ensure!(
-            relay.is_none() || has_plc,
+            relay.is_none() || plc.is_some() && stream.is_some(),
             "--relay needs --stream and --directory, to fetch the accounts that its servers list"
         );
         if self.on_demand {
-            let protocol = stream.as_ref().map(|stream| stream.protocol);
             anyhow::ensure!(
-                protocol.is_some_and(|protocol| protocol != Protocol::Tap),
-                "--on-demand needs a Jetstream or a relay as --stream, to keep every account current"
+                stream.as_ref().is_none_or(|stream| stream.protocol != Protocol::Tap),
+                "--on-demand cannot follow Tap, which tells only of the accounts that it tracks"
             );
             anyhow::ensure!(
-                has_plc,
+                plc.is_some(),
                 "--on-demand needs --directory, since the stream's host is not a public address"
             );
         }
@@ -145,7 +145,8 @@ impl SourceSettings {
             resync_grace: self.resync_grace.unwrap_or(usual.resync_grace),
             directory,
             relay,
-            web: usual.web,
+            is_private_network: self.private_network,
+            web,
             is_on_demand: self.on_demand,
             dialer: if is_compressed { Arc::new(Compressed) } else { Arc::new(Websockets) },
             bsync: bsync.map(|remote| Arc::new(remote) as _),

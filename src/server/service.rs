@@ -79,6 +79,7 @@ impl Service {
             handles,
             dataplane: dataplane.as_ref().map(|(_, plane)| plane.outcomes.clone()),
             has_labels,
+            scans: tokio::sync::Semaphore::new(Api::MOST_SCANS).into(),
             latencies: Latencies::default(),
             peers: Default::default(),
             document: Default::default(),

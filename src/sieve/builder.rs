@@ -63,7 +63,9 @@ impl Builder {
         on_demand(bool) => sources.on_demand;
         /// Where DIDs are resolved, to fetch accounts from their own servers.
         directory(impl Into<String>) => sources.directory as Some;
-        /// Whose `listHosts` names the servers that an archive may lack.
+        /// Lets accounts' servers have private addresses and plain HTTP.
+        private_network(bool) => sources.private_network;
+        /// Whose `listHosts` names the servers that the stream carries, and that an archive may lack.
         relay(impl Into<String>) => sources.relay as Some;
         /// Follows mutes from the bsync at this URL.
         bsync(impl Into<String>) => sources.bsync as Some;

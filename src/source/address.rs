@@ -1,6 +1,6 @@
 //! Tells the public internet from everything else, so that a stranger cannot aim us at our own network.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use url::Url;
 
@@ -28,8 +28,19 @@ const NOT_PUBLIC: [&str; 19] = [
     "3fff::/20",
 ];
 
+/// The IPv4 address that an IPv6 one stands for, if it does. On a DNS64 network every name with only
+/// an IPv4 address also resolves into `64:ff9b::/96`.
+pub fn unwrapped(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) if address.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(address.to_bits() as u32).into()
+        }
+        _ => address.to_canonical(),
+    }
+}
+
 pub fn is_public(address: IpAddr) -> bool {
-    let address = address.to_canonical();
+    let address = unwrapped(address);
     let is_in =
         |range: &str| range.parse::<ipnet::IpNet>().is_ok_and(|range| range.contains(&address));
     (address.is_ipv4() || is_in("2000::/3")) && !NOT_PUBLIC.into_iter().any(is_in)
@@ -53,9 +64,9 @@ mod tests {
     fn only_the_internet_is_public() {
         let is_public = |text: &str| super::is_public(text.parse().unwrap());
         let others = "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 169.254.169.254 172.31.255.255 192.168.1.1 224.0.0.1 \
-            255.255.255.255 :: ::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1:: fc00::1 fd00:ec2::254 fe80::1 ff02::1";
+            255.255.255.255 :: ::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 64:ff9b:1::808:808 2002:a00:1:: fc00::1 fd00:ec2::254 fe80::1 ff02::1";
         others.split(' ').for_each(|address| assert!(!is_public(address), "{address}"));
-        let public = "1.1.1.1 100.128.0.1 172.32.0.1 223.255.255.254 ::ffff:8.8.8.8 2606:4700::1111 2001:4860::8888";
+        let public = "1.1.1.1 100.128.0.1 172.32.0.1 223.255.255.254 ::ffff:8.8.8.8 64:ff9b::808:808 2606:4700::1111 2001:4860::8888";
         public.split(' ').for_each(|address| assert!(is_public(address), "{address}"));
     }
 }

@@ -19,14 +19,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Endpoint, Health, Protocol, Resume, Sink,
+    accounts::{Carried, Carriers, Host},
     intake::Intake,
     wire::{self, Signal},
-    xrpc::{self, Remote},
 };
 use crate::{
     backoff,
     graph::{Event, GapReason, Micros},
-    source::xrpc::Redirects,
 };
 
 /// Messages over the protocol's limit but under this one are skipped without losing the connection.
@@ -39,7 +38,6 @@ const TICK: Duration = Duration::from_millis(250);
 const QUIET: Duration = Duration::from_secs(1);
 /// Likewise if it was over a minute behind, when a pause in its replay is the likelier cause.
 const QUIET_AFTER_REPLAY: Duration = Duration::from_secs(5);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 
 pub trait Messages:
@@ -59,18 +57,6 @@ pub type Socket = Box<dyn Messages + Send + Unpin>;
 #[async_trait]
 pub trait Dialer: Send + Sync {
     async fn dial(&self, endpoint: &Endpoint, cursor: Option<u64>) -> tungstenite::Result<Socket>;
-
-    /// Whether a firehose is one server's, which may have nothing to send. A relay always has.
-    async fn is_pds(&self, endpoint: &Endpoint) -> bool {
-        let asking = async {
-            let host = Remote::new(endpoint.service(), None, Redirects::Nowhere)?;
-            let request =
-                host.request(reqwest::Method::GET, "/xrpc/com.atproto.server.describeServer");
-            xrpc::json::<serde_json::Value>(host.send_once(request.timeout(PROBE_TIMEOUT)).await?)
-                .await
-        };
-        asking.await.is_ok_and(|server| server["availableUserDomains"].is_array())
-    }
 }
 
 pub struct Websockets;
@@ -127,6 +113,9 @@ pub struct Consumer {
     /// Tap's ids for the events in `filling`.
     acks: Vec<u64>,
     storing: Option<AbortOnDropHandle<Result<Stored>>>,
+    carriers: Option<Arc<Carriers>>,
+    /// The time of the last event before a firehose's numbers jumped, until that has been looked into.
+    jumped_after: Option<Micros>,
 }
 
 struct Stored {
@@ -155,6 +144,32 @@ impl Consumer {
             filling: Vec::new(),
             acks: Vec::new(),
             storing: None,
+            carriers: None,
+            jumped_after: None,
+        }
+    }
+
+    /// Lets it tell a PDS from a relay.
+    pub fn with_carriers(self, carriers: Arc<Carriers>) -> Self {
+        Self { carriers: Some(carriers), ..self }
+    }
+
+    fn carried(&self) -> Arc<Carried> {
+        self.carriers.as_ref().map_or_else(|| Carried::Everything.into(), |carriers| carriers.now())
+    }
+
+    /// Some PDSes drop or skip events with no sign but a jump in their numbers. Others leave holes
+    /// that mean nothing, so the PDS is asked which accounts have changed since.
+    fn take_jump(&mut self) -> Option<(Host, Micros)> {
+        match &*self.carried() {
+            Carried::Unknown => None,
+            Carried::Pds(url) => {
+                Some((self.carriers.as_ref()?.host(url), self.jumped_after.take()?))
+            }
+            _ => {
+                self.jumped_after = None;
+                None
+            }
         }
     }
 
@@ -162,6 +177,11 @@ impl Consumer {
     pub async fn run(mut self) -> Result<()> {
         let mut pauses = backoff::up_to(LONGEST_BACKOFF).build();
         self.health.reach(self.resume.stored_until(), Duration::ZERO);
+        if let Some(carriers) =
+            self.carriers.as_ref().filter(|_| self.endpoint.protocol == Protocol::Firehose)
+        {
+            carriers.soon().await;
+        }
         loop {
             // Before connecting too, since a first connection's starting point must be stored.
             while self.storing.is_some() || self.has_unstored() {
@@ -204,7 +224,7 @@ impl Consumer {
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         // Counted in ticks, to keep the clock out of the loop.
         let (mut silent, mut quiet, mut unread) = (Duration::ZERO, Duration::ZERO, Duration::ZERO);
-        let (mut has_pinged, mut has_probed) = (false, false);
+        let mut has_pinged = false;
         loop {
             let is_full = self.filling.len().max(self.acks.len()) >= self.sink.batch_events();
             let is_dropping = unread >= LONGEST_UNREAD;
@@ -253,7 +273,7 @@ impl Consumer {
                     if self.storing.is_none() && !self.has_unstored() && self.resume.is_in_place() {
                         quiet += TICK;
                         self.health.pass(TICK);
-                        self.weigh_silence(quiet, &mut has_probed).await;
+                        self.weigh_silence(quiet);
                     }
                     self.store_if_free();
                 }
@@ -282,16 +302,12 @@ impl Consumer {
 
     /// A host that has stalled answers pings like one with nothing to send. So silence shows that a
     /// stream is current only where there may really be nothing.
-    async fn weigh_silence(&mut self, silence: Duration, has_probed: &mut bool) {
+    fn weigh_silence(&mut self, silence: Duration) {
         let was_current = self.health.lag().is_some_and(|lag| lag < Duration::from_secs(60));
         if silence < if was_current { QUIET } else { QUIET_AFTER_REPLAY } {
             return;
         }
-        let may_be_pds =
-            self.endpoint.protocol == Protocol::Firehose && silence >= QUIET_AFTER_REPLAY;
-        if !self.endpoint.is_quiet && may_be_pds && !std::mem::replace(has_probed, true) {
-            self.endpoint.is_quiet = self.dialer.is_pds(&self.endpoint).await;
-        } else if self.endpoint.is_quiet {
+        if self.endpoint.is_quiet || matches!(*self.carried(), Carried::Pds(_)) {
             self.resume.forget_dates();
             self.health.reach(Some(Micros::now()), Duration::ZERO);
         }
@@ -315,6 +331,12 @@ impl Consumer {
             }
             None => {}
         }
+        if let (Protocol::Firehose, Some(cursor), Some((last, time))) =
+            (self.endpoint.protocol, envelope.cursor, self.resume.last_event())
+            && cursor > last + 1
+        {
+            self.jumped_after.get_or_insert(time);
+        }
         if !envelope.cursor.is_none_or(|cursor| self.resume.advance(cursor, envelope.time)) {
             // Its events are asked for again, in their place.
             return Some("the host does not know our cursor".into());
@@ -329,7 +351,11 @@ impl Consumer {
     }
 
     fn store_if_free(&mut self) {
-        if self.storing.is_some() || !self.has_unstored() {
+        if self.storing.is_some() {
+            return;
+        }
+        let jump = self.take_jump();
+        if jump.is_none() && !self.has_unstored() {
             return;
         }
         let mut events = std::mem::take(&mut self.filling);
@@ -339,9 +365,28 @@ impl Consumer {
         let stored = Stored { acks, passed, reached: self.resume.dated() };
         let (sink, health) = (self.sink.clone(), self.health.clone());
         self.storing = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            // Before the cursor passes the jump.
+            if let Some((pds, time)) = jump {
+                sink.commit_all(doubts_after_jump(&pds, time).await).await?;
+            }
             sink.commit(events).await?;
             health.events.fetch_add(count, Relaxed);
             Ok(stored)
         })));
+    }
+}
+
+/// Asks until it is told. Meanwhile the stream stands still, and comes to count as behind.
+async fn doubts_after_jump(pds: &Host, last_event: Micros) -> Vec<Event> {
+    // A commit's revision is made a moment before its event is dated.
+    let since = last_event.minus(Duration::from_secs(60));
+    loop {
+        match pds.accounts_changed_since(since).await {
+            Ok(dids) => return dids.into_iter().map(|did| Event::Doubt { did }).collect(),
+            Err(error) => tracing::warn!(
+                "the PDS has skipped events, and does not list its accounts: {error:#}"
+            ),
+        }
+        tokio::time::sleep(LONGEST_BACKOFF).await;
     }
 }

@@ -2,20 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use backon::Retryable;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, header, header::HeaderMap, redirect};
+use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use url::{Position, Url};
 
-use super::address;
+pub use super::http::Refusal;
+use super::{address, http};
 use crate::backoff;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
-const MOST_REDIRECTS: usize = 5;
 const ATTEMPTS: u32 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// Longer than bsync holds an empty poll.
@@ -30,21 +29,6 @@ pub fn http_url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.context("expected http://… or https://…")
 }
-
-/// Any reply but a success.
-#[derive(Debug, thiserror::Error)]
-#[error("{status}: {body:.300}")]
-pub struct Refusal {
-    pub status: StatusCode,
-    pub body: String,
-    /// How long a host that limits our rate wants us to wait.
-    pub wait: Option<Duration>,
-}
-
-/// A redirect that was not followed.
-#[derive(Debug, thiserror::Error)]
-#[error("the host redirects elsewhere, to {}. Only a download's redirects are followed, over HTTPS", .0.origin().ascii_serialization())]
-pub struct Elsewhere(pub Url);
 
 #[derive(Clone)]
 pub struct Remote {
@@ -68,7 +52,7 @@ pub enum Redirects {
 
 impl Remote {
     pub fn new(url: Url, key: Option<String>, redirects: Redirects) -> Result<Self> {
-        let client = client(redirects != Redirects::Nowhere || url.scheme() != "http")
+        let client = http::client(redirects != Redirects::Nowhere || url.scheme() != "http")
             .read_timeout(SILENCE)
             .build()?;
         let shown = format!("{}://{}{}", url.scheme(), host_of(&url), url.path()).parse()?;
@@ -79,28 +63,29 @@ impl Remote {
         self.waits.subscribe()
     }
 
-    /// One attempt. Redirects are followed here and not by the client, so that no chain of them can
-    /// bring the key to another origin. An error never names the URL.
+    /// One attempt. An error never names the URL.
     pub async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
-        let mut request = request.build().map_err(reqwest::Error::without_url)?;
-        for _ in 0..MOST_REDIRECTS {
-            let again = request.try_clone().context("a request cannot be repeated")?;
-            let reply = self.client.execute(again).await.map_err(reqwest::Error::without_url)?;
-            let Some(to) = redirection(&reply) else { return check(reply).await };
-            if to.origin() != self.url.origin() {
-                let is_allowed = match (self.redirects, to.scheme()) {
-                    (Redirects::ToDownloads, "https") => true,
-                    (Redirects::ToDownloads, "http") => {
-                        self.url.scheme() == "http" && address::is_private(&self.url).await
-                    }
-                    _ => false,
-                };
-                ensure!(is_allowed, Elsewhere(to));
-                request.headers_mut().remove(header::AUTHORIZATION);
+        let send = |request: reqwest::Request| async move {
+            ensure!(
+                self.may_go_to(request.url()).await,
+                "the host redirects elsewhere, to {}. Only a download's redirects are followed, over HTTPS",
+                request.url().origin().ascii_serialization()
+            );
+            Ok(self.client.execute(request).await.map_err(reqwest::Error::without_url)?)
+        };
+        let request = request.build().map_err(reqwest::Error::without_url)?;
+        http::check(http::follow(request, send).await?).await
+    }
+
+    async fn may_go_to(&self, to: &Url) -> bool {
+        match (self.redirects, to.scheme()) {
+            _ if to.origin() == self.url.origin() => true,
+            (Redirects::ToDownloads, "https") => true,
+            (Redirects::ToDownloads, "http") => {
+                self.url.scheme() == "http" && address::is_private(&self.url).await
             }
-            *request.url_mut() = to;
+            _ => false,
         }
-        bail!("the host redirects more than {MOST_REDIRECTS} times")
     }
 
     pub fn url(&self) -> &Url {
@@ -162,86 +147,10 @@ impl Remote {
     }
 }
 
-/// A client that names us and follows no redirects. A slim container may have no certificate
-/// authorities to load, and plain HTTP must work there.
-pub fn client(needs_tls: bool) -> reqwest::ClientBuilder {
-    let authorities =
-        if needs_tls { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
-    reqwest::Client::builder()
-        .user_agent(concat!("blocksieve/", env!("CARGO_PKG_VERSION")))
-        .redirect(redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10))
-        .tls_certs_only(
-            authorities.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok()),
-        )
-}
-
-/// Where a reply sends us, if it does.
-pub fn redirection(reply: &Response) -> Option<Url> {
-    let to = reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection())?;
-    reply.url().join(to.to_str().ok()?).ok()
-}
-
-/// Turns any reply but a success into a [`Refusal`].
-pub async fn check(reply: Response) -> Result<Response> {
-    let status = reply.status();
-    if status.is_success() {
-        return Ok(reply);
-    }
-    let wait = (status == StatusCode::TOO_MANY_REQUESTS).then(|| {
-        retry_after(reply.headers()).unwrap_or(LONGEST_BACKOFF).max(Duration::from_millis(100))
-    });
-    let body = String::from_utf8_lossy(&body(reply).await.unwrap_or_default()).into_owned();
-    Err(Refusal { status, body, wait }.into())
-}
-
 pub async fn body(reply: Response) -> Result<Bytes> {
-    let body = Limited::new(reqwest::Body::from(reply), MAX_REPLY_BYTES).collect().await;
-    Ok(body
-        .map_err(anyhow::Error::from_boxed)
-        .context("could not read a reply of up to 64 MiB")?
-        .to_bytes())
+    http::body(reply, MAX_REPLY_BYTES).await
 }
 
 pub async fn json<T: DeserializeOwned>(reply: Response) -> Result<T> {
     serde_json::from_slice(&body(reply).await?).context("the reply is not what was expected")
-}
-
-/// `Retry-After` is a number of seconds or a date. A PDS sends `RateLimit-Reset` instead, as a Unix
-/// time; by the draft standard that is a number of seconds too.
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name: &str| headers.get(name)?.to_str().ok();
-    let date = |name| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text(name)?).ok();
-    // By the host's own clock, if it tells it.
-    let now = date("date").unwrap_or_else(jiff::Timestamp::now).as_second();
-    let seconds = |name| text(name)?.parse::<i64>().ok();
-    let reset = seconds("ratelimit-reset")
-        .map(|reset| if reset > 1_000_000_000 { reset - now } else { reset });
-    let seconds = seconds("retry-after")
-        .or_else(|| Some(date("retry-after")?.as_second() - now))
-        .or(reset)?;
-    Some(Duration::from_secs(seconds.max(0) as u64))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rate_limit_is_waited_out_by_the_hosts_clock() {
-        for (name, value, seconds) in [
-            ("retry-after", "7", 7),
-            ("retry-after", "Sun, 09 Sep 2001 01:47:00 GMT", 20),
-            ("ratelimit-reset", "1000000090", 90),
-            ("ratelimit-reset", "12", 12),
-        ] {
-            let headers = [("date", "Sun, 09 Sep 2001 01:46:40 GMT"), (name, value)];
-            let headers =
-                headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            assert_eq!(
-                retry_after(&HeaderMap::from_iter(headers)),
-                Some(Duration::from_secs(seconds))
-            );
-        }
-    }
 }

@@ -1,6 +1,7 @@
 // An account on a PDS. Each thing that it does there is also noted in the truth.
 
-import { type Pds, xrpc } from "./hosts/pds.mts";
+import type { Arroba } from "./hosts/arroba.mts";
+import { type Pds, type Server, pdsUrl, xrpc } from "./hosts/pds.mts";
 import { get, post, send } from "./support/http.mts";
 import type { Content, Stored, Truth } from "./truth.mts";
 
@@ -8,7 +9,7 @@ type Session = { did: string; accessJwt: string };
 
 const bearer = (token: string) => ({ authorization: `Bearer ${token}` });
 
-function register(pds: Pds, name: string, did?: string, headers?: Record<string, string>) {
+function register(pds: Server, name: string, did?: string, headers?: Record<string, string>) {
   const details = {
     did,
     handle: `${name}-acct.test`,
@@ -31,11 +32,11 @@ function toRecord({ kind, ...fields }: Content) {
 export class Account {
   readonly name: string;
   readonly did: string;
-  #pds: Pds;
+  #pds: Server;
   #token: string;
   #truth: Truth;
 
-  private constructor(name: string, pds: Pds, session: Session, truth: Truth) {
+  private constructor(name: string, pds: Server, session: Session, truth: Truth) {
     this.name = name;
     this.did = session.did;
     this.#pds = pds;
@@ -44,7 +45,7 @@ export class Account {
     truth.setStatus(this.did, "active");
   }
 
-  static async create(name: string, pds: Pds, truth: Truth) {
+  static async create(name: string, pds: Server, truth: Truth) {
     return new Account(name, pds, await register(pds, name), truth);
   }
 
@@ -147,18 +148,40 @@ export class Account {
     });
 
     const keys = await get<object>(xrpc(pds, "identity.getRecommendedDidCredentials"), fresh);
-    // A person would get this by email.
-    const token = await this.#pds.ctx.accountManager.createEmailToken(
-      this.did as `did:plc:${string}`,
-      "plc_operation",
-    );
-    const signed = await this.#call<object>("identity.signPlcOperation", { token, ...keys });
-    await post(xrpc(pds, "identity.submitPlcOperation"), signed, fresh);
+    await post(xrpc(pds, "identity.submitPlcOperation"), await this.#sign(keys), fresh);
 
     await post(xrpc(pds, "server.activateAccount"), undefined, fresh);
     await this.#call("server.deactivateAccount", {});
     this.#pds = pds;
     this.#token = accessJwt;
+  }
+
+  /** Migrates as Bridgy Fed has an account do. */
+  async moveToArroba(arroba: Arroba, plcUrl: string) {
+    const car = await send(xrpc(this.#pds, `sync.getRepo?did=${this.did}`));
+    await send(xrpc(arroba, "repo.importRepo"), {
+      method: "POST",
+      headers: { ...bearer(arroba.token), "content-type": "application/vnd.ipld.car" },
+      body: await car.arrayBuffer(),
+    });
+    const services = { atproto_pds: { type: "AtprotoPersonalDataServer", endpoint: pdsUrl(arroba) } };
+    const { operation } = await this.#sign({ services });
+    const headers = { "content-type": "application/json" };
+    await send(`${plcUrl}/${this.did}`, { method: "POST", headers, body: JSON.stringify(operation) });
+    await post(`${pdsUrl(arroba)}/activate/${this.did}`);
+    await this.#call("server.deactivateAccount", {});
+    this.#pds = arroba;
+    this.#token = arroba.token;
+  }
+
+  /** Has the reference PDS sign a change to the account's document. */
+  async #sign(changes: object) {
+    // A person would get this by email.
+    const token = await (this.#pds as Pds).ctx.accountManager.createEmailToken(
+      this.did as `did:plc:${string}`,
+      "plc_operation",
+    );
+    return this.#call<{ operation: object }>("identity.signPlcOperation", { token, ...changes });
   }
 
   #setTakedown(applied: boolean) {

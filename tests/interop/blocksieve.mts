@@ -40,9 +40,9 @@ export class Blocksieve {
     await this.#server.until("is ready", () => answers(`${this.#url}/v1/status`));
     }
 
-  /** Starts one that answers from whatever it holds, and waits until it is connected. */
+  /** Starts one that, without `--strict`, answers from whatever it holds, and waits until it is connected. */
   async serve(stream?: string, ...flags: string[]) {
-    await this.start(stream, "--strict=false", ...flags);
+    await this.start(stream, ...(flags.includes("--strict") ? [] : ["--strict=false"]), ...flags);
     await this.#server!.until("is connected", async () => {
       const { ready, sources } = await this.status();
       return ready && (!stream || sources[0]?.connected === true);
@@ -69,11 +69,11 @@ export class Blocksieve {
   }
 
   /** Goes through the instance if one is serving, and otherwise opens the store. */
-  async backfill(from: "--pds" | "--jetstream", url: string) {
+  async backfill(from: "--pds" | "--jetstream", url: string, ...flags: string[]) {
     const into = this.#url ? ["--server", this.#url] : ["--data-dir", this.#dir];
     this.#backfill = new Program(
       BINARY,
-      ["backfill", from, url, ...into],
+      ["backfill", from, url, ...into, ...flags],
       `${this.#dir}-backfill.log`,
     );
     await this.#backfill.succeeds();

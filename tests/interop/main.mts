@@ -3,10 +3,12 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { inspect } from "node:util";
 import { SEED } from "./activity.mts";
+import { ARROBA } from "./hosts/arroba.mts";
 import { JETSTREAM } from "./hosts/jetstream.mts";
 import { POSTGRES } from "./hosts/postgres.mts";
 import { TAP } from "./hosts/tap.mts";
 import { appView } from "./scenarios/appview.mts";
+import { arroba } from "./scenarios/arroba.mts";
 import { backfill } from "./scenarios/backfill.mts";
 import { dataPlaneSpeed } from "./scenarios/dataplane-speed.mts";
 import { earlyStop } from "./scenarios/early-stop.mts";
@@ -30,6 +32,7 @@ const SCENARIOS = [
   dataPlaneSpeed,
   readme,
   onDemand,
+  arroba,
   follow,
   compressed,
   backfill,
@@ -43,7 +46,7 @@ const SCENARIOS = [
   returning,
 ].flat();
 
-const INSTALLED = { jetstream: JETSTREAM, tap: TAP, postgres: POSTGRES };
+const INSTALLED = { jetstream: JETSTREAM, tap: TAP, postgres: POSTGRES, arroba: ARROBA };
 
 /** Scenarios mostly wait, so a few share even two cores well. */
 const AT_ONCE = 3;

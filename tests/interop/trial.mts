@@ -3,9 +3,10 @@
 import { Account } from "./account.mts";
 import { Blocksieve } from "./blocksieve.mts";
 import { AppView } from "./hosts/appview.mts";
+import { startArroba } from "./hosts/arroba.mts";
 import { startDirectory } from "./hosts/directory.mts";
 import { Jetstream } from "./hosts/jetstream.mts";
-import { type Pds, type Plc, firehose, startPds, startPlc } from "./hosts/pds.mts";
+import { type Pds, type Plc, type Server, firehose, startPds, startPlc } from "./hosts/pds.mts";
 import { Postgres } from "./hosts/postgres.mts";
 import { Tap } from "./hosts/tap.mts";
 import type { Proxy } from "./support/proxy.mts";
@@ -17,7 +18,7 @@ const CATCH_UP_MS = 20_000;
 
 export type Scenario = {
   name: string;
-  needs?: "jetstream" | "tap" | "postgres";
+  needs?: "jetstream" | "tap" | "postgres" | "arroba";
   /** Runs only when it is asked for by name. */
   isBenchmark?: boolean;
   run(trial: Trial): Promise<void>;
@@ -70,7 +71,15 @@ export class Trial {
 
   /** The flags that let an instance fetch accounts from their own servers. */
   get directory() {
-    return ["--directory", `http://127.0.0.1:${this.#plc.port}`];
+    return ["--directory", this.plcUrl, "--private-network"];
+  }
+
+  get plcUrl() {
+    return `http://127.0.0.1:${this.#plc.port}`;
+  }
+
+  async arroba() {
+    return this.own(await startArroba(this.#plc, this.#directory.host, `${this.#path("arroba")}.log`));
   }
 
   async anotherPds() {
@@ -107,7 +116,7 @@ export class Trial {
     return protocol === "jetstream-v1" ? jetstream.v1 : jetstream.v2;
   }
 
-  async account(name: string, pds = this.pds) {
+  async account(name: string, pds: Server = this.pds) {
     const account = await Account.create(name, pds, this.truth);
     this.#accounts.push(account);
     return account;

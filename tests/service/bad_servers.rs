@@ -14,7 +14,7 @@ use reqwest::StatusCode;
 use crate::{
     on_demand::verdict,
     support::{
-        http::{Call, Upstream, plc},
+        http::{Call, Upstream, document, plc},
         servers::Servers,
         *,
     },
@@ -40,9 +40,6 @@ fn page_of(did: &str, call: &Call, cursor: Option<usize>) -> Response {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_kind_is_counted_and_holds_up_nobody_else() {
-    let (inner, inner_calls) = counting(|_, _| Json(json!({"records": []})).into_response()).await;
-    let (by_address, by_name) =
-        (inner.url.clone(), inner.url.replace("http://127.0.0.1", "https://localhost"));
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let patient = counting(|_, _| {
         (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "86400")]).into_response()
@@ -74,16 +71,6 @@ async fn each_kind_is_counted_and_holds_up_nobody_else() {
             .await
             .0,
         ),
-        (
-            "inward",
-            "privateAddress",
-            counting(move |_, _| Redirect::temporary(&by_address).into_response()).await.0,
-        ),
-        (
-            "named",
-            "privateAddress",
-            counting(move |_, _| Redirect::temporary(&by_name).into_response()).await.0,
-        ),
     ];
     let mut places =
         Vec::from_iter(bad.iter().map(|(name, cause, server)| (*name, *cause, server.url.clone())));
@@ -100,8 +87,7 @@ async fn each_kind_is_counted_and_holds_up_nobody_else() {
         .elsewhere
         .extend(places.iter().map(|(name, _, url)| (plc(name), Some(url.clone()))));
     let scene = Scene::new(&site, V2, &servers.flags()).await;
-    let web = format!("did:web:{}", inner.url.trim_start_matches("http://").replace(':', "%3A"));
-    let dids = Vec::from_iter(places.iter().map(|place| plc(place.0)).chain([web]));
+    let dids = Vec::from_iter(places.iter().map(|place| plc(place.0)));
     scene.ok(Method::POST, "/v1/accounts", Some(json!({"dids": dids}))).await;
     assert_eq!(verdict(&scene, "v", "good", "10s").await, "blockedBy");
 
@@ -114,7 +100,7 @@ async fn each_kind_is_counted_and_holds_up_nobody_else() {
             "{name}: {status}"
         );
     }
-    assert_eq!(inner_calls.load(Relaxed), 0);
+
     assert!(patient.1.load(Relaxed) <= 2, "the two that began together");
 }
 
@@ -148,7 +134,7 @@ async fn a_rate_limit_is_waited_out_and_its_end_is_kept_for_pages() {
     assert_eq!(calls.load(Relaxed), before + 2);
     assert_eq!(
         scene.status().await["accounts"],
-        json!({"known": 3, "wanted": 1, "unreachable": 0, "failures": {}})
+        json!({"known": 3, "wanted": 1, "unreachable": 0, "notCarried": 0, "streamMisses": 0, "failures": {}})
     );
 }
 
@@ -163,4 +149,32 @@ async fn a_directory_that_is_no_directory_makes_nobody_known() {
     )
     .await;
     assert_eq!(verdict(&scene, "a", "b", "30s").await, "NotKnown");
+}
+
+#[tokio::test]
+async fn a_local_directory_is_no_leave_to_call_private_addresses() {
+    let calls = Arc::<AtomicUsize>::default();
+    let counted = calls.clone();
+    let inner = Upstream::new(None, move |_| counted.fetch_add(1, Relaxed).to_string()).await;
+    let (by_address, by_name) =
+        (inner.url.clone(), inner.url.replace("http://127.0.0.1", "https://localhost"));
+    let directory = Upstream::new(None, move |Call { method: did, .. }| {
+        if did == plc("redirected") {
+            return Redirect::temporary(&by_address).into_response();
+        }
+        document(&did, if did == plc("named") { &by_name } else { &by_address }).into_response()
+    })
+    .await;
+    let site = Site::embedded().await;
+    let mut serve =
+        site.command("serve", &["--on-demand", "--strict", "--directory", &directory.url]);
+    serve.env_remove("BLOCKSIEVE_PRIVATE_NETWORK");
+    let instance = Instance::spawn(serve).await.ready().await;
+    let web = format!("did:web:localhost%3A{}", inner.url.rsplit(':').next().unwrap());
+    let dids = [plc("numbered"), plc("named"), plc("redirected"), web];
+    instance.ok(Method::POST, "/v1/accounts", Some(json!({"dids": dids}))).await;
+    let status = instance.until(|status| status["accounts"]["unreachable"] == dids.len()).await;
+    let causes = Vec::from_iter(status["accounts"]["failures"].as_object().unwrap().keys());
+    assert_eq!(causes, ["privateAddress"]);
+    assert_eq!(calls.load(Relaxed), 0);
 }

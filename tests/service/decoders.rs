@@ -2,7 +2,7 @@
 
 use blocksieve::unstable::source::{
     Protocol, bsync,
-    file::{csv, json_lines as lines, repo, segment},
+    file::{csv, json_lines as lines, segment},
     wire::{self, Decoded},
 };
 
@@ -59,11 +59,11 @@ fn damaged_messages_are_refused_or_give_valid_events() {
 async fn a_damaged_car_is_refused_or_gives_exactly_the_records_of_the_whole_one() {
     let whole =
         std::fs::read(fixture_path("reference/plain/repos/4tkgpqamre7ppez5izwsar4i.car")).unwrap();
-    let expected = repo::read(&whole[..]).await.unwrap().decoded.events;
+    let expected = records_of(&whole).await.unwrap();
     let cuts = (0..whole.len()).step_by(7).map(|length| whole[..length].to_vec());
     for damaged in mutations(vec![whole.clone()], 1500).chain(cuts) {
-        if let Ok(repo) = repo::read(&damaged[..]).await {
-            assert_eq!(repo.decoded.events, expected);
+        if let Ok(records) = records_of(&damaged).await {
+            assert_eq!(records, expected);
         }
     }
 }

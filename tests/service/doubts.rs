@@ -7,16 +7,16 @@ use crate::support::{http::plc, servers::Servers, *};
 
 on_both_stores!(a_restored_account_is_not_known_until_it_is_fetched);
 
-fn the_block(number: u64) -> Value {
+pub fn the_block(number: u64) -> Value {
     block(&plc("b"), &plc("a"), "r", number)
 }
 
-fn trolls() -> String {
+pub fn trolls() -> String {
     list_uri(&plc("owner"), "l")
 }
 
 /// `b` blocks `a` through the list.
-fn by_list() -> Vec<Value> {
+pub fn by_list() -> Vec<Value> {
     vec![
         list(&plc("owner"), "l", "modlist", 1),
         item(&plc("owner"), &trolls(), &plc("a"), "i", 1),
@@ -36,10 +36,14 @@ pub async fn answer(instance: &Instance) -> String {
 
 /// Fails on any "no" before then.
 pub async fn comes_to_a_block(instance: &Instance) {
+    comes_to(instance, "true").await
+}
+
+async fn comes_to(instance: &Instance, expected: &str) {
     eventually(async || {
         let answer = answer(instance).await;
         assert_ne!(answer, "false");
-        (answer == "true").then_some(())
+        (answer == expected).then_some(())
     })
     .await
 }
@@ -50,7 +54,7 @@ pub async fn whole(site: &Site, servers: &Servers, stream: &Replay) -> Instance 
     site.serve(&[&stream.flags()[..], &servers.flags()[1..]].concat()).await
 }
 
-fn lie(servers: &Servers, name: &str, method: &'static str, status: u16, body: Value) {
+pub fn lie(servers: &Servers, name: &str, method: &'static str, status: u16, body: Value) {
     servers.truth().lies.insert((plc(name), method), (status, body));
 }
 
@@ -70,10 +74,10 @@ async fn a_restored_account_is_not_known_until_it_is_fetched(site: Site) {
     instance.stop().await;
     let flags = [&stream.flags()[..], &servers.flags()[1..]].concat();
     let ungated = site.serve(&[&flags[..], &["--no-gate"]].concat()).await;
-    assert_eq!(answer(&ungated).await, "unreachable");
+    comes_to(&ungated, "unreachable").await;
     ungated.stop().await;
     let instance = site.serve(&flags).await;
-    assert_eq!(answer(&instance).await, "unreachable");
+    comes_to(&instance, "unreachable").await;
 
     // The doubt goes with an export.
     let restored = Site::embedded().await;

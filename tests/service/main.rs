@@ -48,6 +48,8 @@ mod released_formats;
 mod replicas;
 mod restart;
 mod resyncs;
+mod server_habits;
+mod shares;
 #[cfg(feature = "chaos")]
 mod simulation;
 mod socket;

@@ -119,3 +119,24 @@ async fn rankings_count_distinct_people_whose_block_still_stands() {
         "{table}"
     );
 }
+
+#[tokio::test]
+async fn an_impostors_own_server_cannot_give_it_a_handle() {
+    let liar = Upstream::new(None, |_| axum::Json(json!({"did": plc("thief")}))).await;
+    let place = liar.url.clone();
+    let directory = Upstream::new(None, move |call| {
+        if call.query.contains_key("handle") {
+            return axum::Json(json!({"did": plc("a")}));
+        }
+        let mut document = http::document(&call.method, &place);
+        document["alsoKnownAs"] = json!(["at://a.test"]);
+        document
+    })
+    .await;
+    let site = Site::embedded().await;
+    let instance = site.serve(&["--directory", &directory.url]).await;
+    let names = instance.get(&format!("/v1/names?did={}", plc("thief"))).await;
+    assert!(!names.to_string().contains("a.test"), "{names}");
+    let explained = instance.get(&format!("/v1/explain?actor=a.test&other={}", plc("a"))).await;
+    assert_eq!(explained["actor"], plc("a"));
+}

@@ -50,7 +50,7 @@ async fn an_account_is_fetched_once_and_then_followed(site: Site) {
     );
     assert_eq!(
         scene.status().await["accounts"],
-        json!({"known": 5, "wanted": 0, "unreachable": 0, "failures": {}})
+        json!({"known": 5, "wanted": 0, "unreachable": 0, "notCarried": 0, "streamMisses": 0, "failures": {}})
     );
 
     let calls = std::mem::take(&mut servers.truth().calls);

@@ -160,7 +160,9 @@ async fn tap_whose_acknowledged_events_survive_kill_9() {
 async fn each_car_holds_the_records_that_the_stream_left_its_account_with() {
     let mut cars = 0;
     for file in std::fs::read_dir(fixture_path("reference/plain/repos")).unwrap() {
-        let repo = repo::read(&std::fs::read(file.unwrap().path()).unwrap()[..]).await.unwrap();
+        let car = std::fs::read(file.unwrap().path()).unwrap();
+        let (repo, records) =
+            (repo::read(&car[..]).await.unwrap(), records_of(&car).await.unwrap());
         let mut expected = BTreeSet::new();
         for event in events("plain").iter().filter(|event| event["did"] == *repo.did) {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -174,7 +176,7 @@ async fn each_car_holds_the_records_that_the_stream_left_its_account_with() {
                 expected.insert((collection, rkey, text(&event["commit"]["record"]["subject"])));
             }
         }
-        let found = repo.decoded.events.iter().filter_map(|event| {
+        let found = records.iter().filter_map(|event| {
             let Event::Record { key, record } = event else { return None };
             let subject = match record.body.as_ref()? {
                 Body::Block { subject } | Body::ListItem { subject, .. } => subject.to_string(),

@@ -234,3 +234,28 @@ pub fn archive_segment(blocks: &[Vec<u8>]) -> Vec<u8> {
         .for_each(|block| file.extend((block.len() as u64).to_le_bytes().iter().chain(block)));
     file
 }
+
+/// What blocksieve reads from a CAR.
+pub async fn records_of(car: &[u8]) -> anyhow::Result<Vec<blocksieve::unstable::graph::Event>> {
+    let mut repo = blocksieve::unstable::source::file::repo::read(car).await?;
+    let mut events = Vec::new();
+    while let Some(decoded) = repo.next().await? {
+        events.extend(decoded.events);
+    }
+    Ok(events)
+}
+
+/// A repository with so many keys, which all name one record.
+pub async fn car_of_one_record(author: &str, event: &Value, keys: usize) -> Vec<u8> {
+    let (record, collection) =
+        (cbor(&event["commit"]["record"]), event["commit"]["collection"].as_str().unwrap());
+    let (cid, mut blocks, mut tree) = (cid_of(&record), vec![record], Ipld::Null);
+    for first in (0..keys).step_by(5000) {
+        let entry = |number| ipld!({"p": 0, "k": Ipld::Bytes(format!("{collection}/{number:07}").into()), "v": cid, "t": null});
+        let entries = Vec::from_iter((first..keys.min(first + 5000)).map(entry));
+        blocks.push(cbor(&ipld!({"l": tree, "e": entries})));
+        tree = cid_of(&blocks[blocks.len() - 1]).into();
+    }
+    blocks.push(cbor(&ipld!({"did": author, "rev": rev(1), "data": tree, "version": 3})));
+    car_of(cid_of(&blocks[blocks.len() - 1]), blocks).await
+}

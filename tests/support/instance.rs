@@ -88,9 +88,14 @@ impl Process {
 
     /// The most memory that it has held.
     pub fn peak_megabytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1000
+        self.try_peak_megabytes().unwrap()
+    }
+
+    /// `None` once it has ended.
+    pub fn try_peak_megabytes(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1000)
     }
 
     pub fn log(&self) -> String {
@@ -253,6 +258,8 @@ impl Site {
         command.env("BLOCKSIEVE_STORE_TIMEOUT", "20s").arg(name).args(self.flags()).args(flags);
         // Most tests are about what is held, and load only a few records.
         command.env("BLOCKSIEVE_STRICT", "false");
+        // Every server here is on loopback.
+        command.env("BLOCKSIEVE_PRIVATE_NETWORK", "true");
         command
     }
 

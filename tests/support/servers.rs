@@ -30,6 +30,10 @@ pub struct Truth {
     /// By DID and method: the status and body that the server gives in place of the truth.
     pub lies: HashMap<(String, &'static str), (u16, Value)>,
     pub has_get_repo: bool,
+    /// What `getRepo` serves in place of the repository.
+    pub cars: HashMap<String, Vec<u8>>,
+    /// Whether each listed value is wrapped as `{uri, cid, value}`.
+    pub wraps_values: bool,
     /// The DID and the collection or method of each call to the server.
     pub calls: Vec<(String, String)>,
 }
@@ -75,8 +79,16 @@ impl Servers {
 }
 
 /// Its pages are short, and it is not the reference, so only a page with no cursor ends a listing.
-fn serve(truth: &mut Truth, Call { method, query, headers, .. }: &Call) -> Response {
+pub fn serve(truth: &mut Truth, Call { method, query, headers, .. }: &Call) -> Response {
     assert!(headers["user-agent"].to_str().unwrap().starts_with("blocksieve/"));
+    if method == "listRepos" {
+        let mut revs = std::collections::BTreeMap::new();
+        revs.extend(
+            truth.records.iter().map(|event| (event["did"].as_str(), &event["commit"]["rev"])),
+        );
+        let repos = revs.iter().map(|(did, rev)| json!({"did": did, "rev": rev, "active": true}));
+        return Json(json!({"repos": Vec::from_iter(repos)})).into_response();
+    }
     let did = query.get("repo").or(query.get("did")).unwrap();
     truth.calls.push((did.clone(), query.get("collection").unwrap_or(method).clone()));
     let is_active = !truth.inactive.contains(did);
@@ -95,6 +107,7 @@ fn serve(truth: &mut Truth, Call { method, query, headers, .. }: &Call) -> Respo
         "getRepoStatus" => {
             Json(json!({"did": did, "active": false, "status": "deactivated"})).into_response()
         }
+        "getRepo" if truth.cars.contains_key(did) => truth.cars[did].clone().into_response(),
         "getRepo" if is_active && truth.has_get_repo => {
             car_at(did, &rev, &own).now_or_never().unwrap().into_response()
         }
@@ -106,7 +119,10 @@ fn serve(truth: &mut Truth, Call { method, query, headers, .. }: &Call) -> Respo
                 .skip(skipped)
                 .take(50);
             let listed = |commit: &Value| json!({"uri": format!("at://{did}/{}/{}", query["collection"], commit["rkey"].as_str().unwrap()), "value": commit["record"]});
-            let records = Vec::from_iter(page.map(listed));
+            let mut records = Vec::from_iter(page.map(listed));
+            if truth.wraps_values {
+                records.iter_mut().for_each(|record| record["value"] = record.clone());
+            }
             Json(json!({"cursor": (!records.is_empty()).then(|| (skipped + records.len()).to_string()), "records": records})).into_response()
         }
         _ => (StatusCode::BAD_REQUEST, Json(json!({"error": "InvalidRequest"}))).into_response(),

@@ -48,8 +48,13 @@ impl Host {
         accepted.expect("nobody connected").unwrap().0
     }
 
+    /// Passes over plain requests, such as those that ask what kind of host this is.
     pub async fn accept(&self) -> Connection {
-        Connection::upgrade(self.accept_tcp().await).await.unwrap()
+        loop {
+            if let Some(connection) = Connection::upgrade(self.accept_tcp().await).await {
+                return connection;
+            }
+        }
     }
 }
 

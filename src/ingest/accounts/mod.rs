@@ -15,7 +15,10 @@ use super::{fetcher::Fetcher, resyncs::Resyncs};
 use crate::{
     coverage::Coverage,
     graph::{Account, Change, Did, Replacement},
-    source::{Health, Sink},
+    source::{
+        Health, Sink,
+        accounts::{Carried, Carriers},
+    },
     store::{self, Entry, Mark},
 };
 
@@ -31,6 +34,7 @@ pub struct Dispatcher {
     pub sink: Arc<dyn Sink>,
     /// The stream's, which a fetch relies on to tell of whatever follows it.
     pub health: Arc<Health>,
+    pub carriers: Arc<Carriers>,
     pub resyncs: Resyncs,
     /// `None` where there is nowhere to fetch from.
     pub fetcher: Option<Fetcher>,
@@ -51,7 +55,12 @@ impl Dispatcher {
     pub async fn run(mut self) -> Result<()> {
         let mut touched = Touched::default();
         let (found, mut patrolled) = mpsc::channel(1);
-        let patrol = Patrol { coverage: self.coverage.clone(), sink: self.sink.clone(), found };
+        let patrol = Patrol {
+            coverage: self.coverage.clone(),
+            sink: self.sink.clone(),
+            carriers: self.carriers.clone(),
+            found,
+        };
         let patrolling = patrol.run(touched.rescan.clone());
         let mut positions = self.coverage.mirror.positions();
         let mut tick = tokio::time::interval(INTERVAL.min(self.resyncs.grace).max(INTERVAL / 20));
@@ -74,6 +83,9 @@ impl Dispatcher {
                 } else if is_tick {
                     let (queued, _) = self.fetcher.as_ref().map(Fetcher::count).unwrap_or_default();
                     self.resyncs.end_those_due(&*self.sink, queued).await?;
+                    if let Some(fetcher) = &mut self.fetcher {
+                        self.sink.commit_all(fetcher.displaced()).await?;
+                    }
                 }
             }
         };
@@ -100,7 +112,7 @@ impl Dispatcher {
             }
         }
         if let Some(fetcher) = &mut self.fetcher {
-            if self.health.has_begun() {
+            if self.health.has_begun() || *self.carriers.now() == Carried::Nothing {
                 fetcher.begin_those_due();
             }
             let (queued, failed) = fetcher.count();

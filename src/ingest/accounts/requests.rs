@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use foldhash::HashSet;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::patrol::has_missed_a_gap;
 use crate::{
@@ -37,10 +38,16 @@ async fn store(
 ) -> Result<()> {
     let conditions = lookup.coverage().conditions();
     let needs = Vec::from_iter(needs.iter().map(|(did, needs)| Need { did, needs: *needs }));
+    let is_full = conditions.on_demand.is_some() && lookup.coverage().is_full();
     let (mut events, mut met) = (Vec::new(), HashSet::default());
     for dependency in lookup.dependencies(&needs, &conditions).await?.accounts {
+        if is_full && dependency.account.wanted.is_empty() {
+            continue;
+        }
         if met.insert((dependency.did.clone(), dependency.parts.bits(), dependency.purpose as u8)) {
-            add_events(dependency, priority, &conditions, &mut events);
+            let subscriber = dependency.list.as_ref().map(|_| needs[dependency.index].did);
+            let sponsor = subscriber.map_or(0, |did| xxh3_64(did.as_bytes()) as u32);
+            add_events(dependency, sponsor, priority, &conditions, &mut events);
         }
     }
     for events in events.chunks(EVENTS_PER_BATCH) {
@@ -51,6 +58,7 @@ async fn store(
 
 fn add_events(
     dependency: Dependency,
+    sponsor: u32,
     priority: Priority,
     conditions: &Conditions,
     events: &mut Vec<Event>,
@@ -63,7 +71,13 @@ fn add_events(
     let standing = Standing::of(&account);
     if standing.is_unwanted(parts, purpose, conditions) || !standing.was_asked_today(conditions) {
         let is_private = purpose == Purpose::Mute;
-        events.push(Event::Want { did: did.clone(), parts, asked: Micros::now(), is_private });
+        events.push(Event::Want {
+            did: did.clone(),
+            parts,
+            asked: Micros::now(),
+            is_private,
+            sponsor,
+        });
     }
     if has_missed_a_gap(&account, conditions) && !account.wanted.is_empty() {
         events.push(Event::Doubt { did: did.clone() });

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
+use url::Url;
 
 use super::bookmark::Bookmark;
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
         Tally,
         fetcher::{Ended, Fetch, Fetching},
     },
-    source::accounts::{Directory, Host, Pace, Place, Trouble, Web},
+    source::accounts::{Directory, Host, Pace, Trouble, Web, name_of},
 };
 
 const FETCHES_IN_FLIGHT: usize = 8;
@@ -33,9 +34,9 @@ pub struct Servers {
 }
 
 impl Servers {
-    fn host(&self, place: Place) -> Host {
+    fn host(&self, url: Url) -> Host {
         let paces = &mut *self.paces.lock().expect("never held across a panic");
-        Host { pace: paces.entry(place.name()).or_default().clone(), place, web: self.web.clone() }
+        Host { pace: paces.entry(name_of(&url)).or_default().clone(), url, web: self.web.clone() }
     }
 
     async fn fetch(&self, fetch: &mut Fetch, is_listed_as_inactive: bool) -> Result<Ended> {
@@ -72,7 +73,7 @@ impl Servers {
 /// Loads `named`, or with none of those every account that the server lists.
 pub async fn backfill(
     servers: &Servers,
-    server: Place,
+    server: Url,
     named: Vec<Did>,
     bar: &ProgressBar,
     tally: &mut Tally,
@@ -88,7 +89,7 @@ pub async fn backfill(
         true => "repos".into(),
         false => format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&dids)?)),
     };
-    let bookmark = Bookmark::open(&notes, &server.place.url, &what);
+    let bookmark = Bookmark::open(&notes, &server.url, &what);
     bookmark.announce();
     let mut inactive = HashSet::new();
     if is_whole_host {

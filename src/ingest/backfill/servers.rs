@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use tokio::time::sleep;
+use url::Url;
 
 use crate::{
     coverage::{is_of_an_archive, survey},
@@ -14,7 +15,7 @@ use crate::{
     log::Mirror,
     source::{
         Health, Sink,
-        accounts::{Host, Place, Server, Trouble, Web},
+        accounts::{Host, Server, Trouble, Web, name_of},
     },
 };
 
@@ -28,8 +29,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Surveyor {
-    pub relay: Place,
-    pub is_private: bool,
+    pub relay: Url,
+    pub is_private_network: bool,
     pub web: Arc<dyn Web>,
     pub mirror: Arc<Mirror>,
     pub sink: Arc<dyn Sink>,
@@ -46,7 +47,7 @@ impl Surveyor {
             let is_done = self.round().await.unwrap_or_else(|error| {
                 tracing::warn!(
                     "could not list the network's servers from {}; trying again: {error:#}",
-                    self.relay.name()
+                    name_of(&self.relay)
                 );
                 false
             });
@@ -61,7 +62,8 @@ impl Surveyor {
         if state.is_done && state.unreached.is_empty() {
             return Ok(true);
         }
-        let mut servers = self.host(self.relay.clone()).independent_servers().await?;
+        let mut servers = self.host(self.relay.clone()).servers().await?;
+        servers.retain(|server| !server.is_blueskys());
         state.unreached.retain(|name| servers.iter().any(|server| server.hostname == *name));
         servers.retain(|server| match state.is_done {
             true => state.unreached.contains(&server.hostname),
@@ -95,16 +97,13 @@ impl Surveyor {
     }
 
     async fn want_accounts_of(&self, server: &Server) -> Result<()> {
-        let url: url::Url = format!(
+        let url: Url = format!(
             "{}://{}",
-            if self.is_private { self.relay.url.scheme() } else { "https" },
+            if self.is_private_network { self.relay.scheme() } else { "https" },
             server.hostname
         )
         .parse()?;
-        let host = self.host(Place {
-            url: url.origin().ascii_serialization().parse()?,
-            may_be_private: self.is_private,
-        });
+        let host = self.host(name_of(&url).parse()?);
         // A server may list without end, but only what the relay knows of reaches the stream.
         let (mut cursor, mut room) = (
             None,
@@ -131,8 +130,8 @@ impl Surveyor {
         }
     }
 
-    fn host(&self, place: Place) -> Host {
-        Host { place, web: self.web.clone(), pace: Arc::default() }
+    fn host(&self, url: Url) -> Host {
+        Host::new(url, self.web.clone())
     }
 
     async fn save(&self, state: &Survey) -> Result<()> {

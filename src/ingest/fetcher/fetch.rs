@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::mpsc;
+use url::Url;
 
 use crate::{
     graph::{
@@ -11,7 +12,7 @@ use crate::{
     },
     source::{
         Sink,
-        accounts::{Directory, Host, Place, Reading, Reply, Resolved, Trouble, size_of_event},
+        accounts::{Directory, Host, Reading, Reply, Resolved, Trouble, name_of, size_of_event},
         wire::Decoded,
     },
 };
@@ -83,10 +84,10 @@ impl Fetching {
         &self,
         directory: &Host,
         fetch: &mut Fetch,
-    ) -> Result<Result<Place, Outcome>> {
+    ) -> Result<Result<Url, Outcome>> {
         let outcome = match self.directory.resolve(directory, &fetch.did).await? {
             Resolved::At(server) => {
-                fetch.visit.server = Some(server.name().into());
+                fetch.visit.server = Some(name_of(&server).into());
                 return Ok(Ok(server));
             }
             Resolved::NotRegistered => Outcome::Failed(Failure::NotRegistered, None),

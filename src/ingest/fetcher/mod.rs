@@ -3,10 +3,11 @@
 
 mod fetch;
 mod queues;
+mod turn;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -15,34 +16,27 @@ use anyhow::Result;
 pub use fetch::{Ended, Fetch, Fetching};
 use queues::{Permit, Queues, Rank};
 use tokio::{task::JoinSet, time::Instant};
+use turn::Step;
+pub use turn::Turns;
+use url::Url;
 
 use crate::{
-    coverage::{Coverage, gaps_so_far, has_the_network},
-    graph::{Account, DAY, Did, Failure, Need, Needs, Outcome, Parts, Priority},
-    source::{
-        Health,
-        accounts::{Host, Place, Trouble, Web},
-    },
-    store::{Patience, retry},
+    coverage::MOST_QUEUED,
+    graph::{Account, DAY, Did, Event, Failure, Priority},
 };
 
+/// The list owners that one account names may be past their pause so many at a time.
+const TURNS_A_SPONSOR: usize = 32;
+/// Beyond this many jobs, the accounts that were never fetched and that nobody waits for are dropped.
+const MOST_JOBS: usize = MOST_QUEUED as usize * 6 / 5;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-
-/// What the fetcher's tasks share.
-pub struct Means {
-    pub fetching: Fetching,
-    pub web: Arc<dyn Web>,
-    pub coverage: Arc<Coverage>,
-    /// Counts the failures.
-    pub health: Arc<Health>,
-    pub keeps_only_wanted: bool,
-    /// The one server whose accounts the stream keeps current, if it is not a relay's.
-    pub followed: Option<url::Url>,
-}
 
 struct Job {
     rank: Rank,
     has_failed: bool,
+    /// Whether nothing is held of it but the request.
+    is_new: bool,
+    sponsor: u32,
     stage: Stage,
 }
 
@@ -52,22 +46,24 @@ enum Stage {
     /// In the queue of the directory; or, with a fetch that has begun, of the account's server.
     Waiting(Arc<str>, Option<Box<Fetch>>),
     Running,
+    /// Until one of its sponsor's other accounts is done.
+    Parked,
 }
 
-/// What a turn at the directory or a server came to.
-enum Step {
-    /// The fetch goes on in this place's queue.
-    GoOn(Place, Option<Box<Fetch>>),
-    /// The account's row says what comes next.
-    Over,
+#[derive(Default)]
+struct Sponsor {
+    /// Its jobs that are waiting or running.
+    active: usize,
+    parked: VecDeque<Did>,
 }
 
 pub struct Fetcher {
-    means: Arc<Means>,
+    turns: Arc<Turns>,
     jobs: BTreeMap<Did, Job>,
     queues: Queues,
     running: JoinSet<(Permit, Step)>,
     retries: BTreeSet<(Instant, Did)>,
+    sponsors: BTreeMap<u32, Sponsor>,
     failing: u64,
     next_turn: Option<Instant>,
 }
@@ -81,9 +77,9 @@ fn pause_after(account: &Account) -> Duration {
 }
 
 impl Fetcher {
-    pub fn new(means: Means) -> Self {
-        let (jobs, queues, running, retries, failing, next_turn) = Default::default();
-        Self { means: means.into(), jobs, queues, running, retries, failing, next_turn }
+    pub fn new(turns: Turns) -> Self {
+        let (jobs, queues, running, retries, sponsors, failing, next_turn) = Default::default();
+        Self { turns: turns.into(), jobs, queues, running, retries, sponsors, failing, next_turn }
     }
 
     /// How many accounts are waiting or being fetched, and how many of them have failed.
@@ -101,6 +97,10 @@ impl Fetcher {
             // It is looked at again when its turn is over.
             Some(Job { stage: Stage::Running, .. }) => return,
             Some(Job { stage: Stage::Pausing(_), .. }) if account.has_failed() => return,
+            Some(Job { stage: Stage::Parked, rank: before, .. }) if account.queued.is_some() => {
+                *before = rank;
+                return;
+            }
             Some(Job { stage: Stage::Waiting(queue, fetch), rank: before, .. })
                 if account.queued.is_some() && (fetch.is_none() || account.is_being_fetched()) =>
             {
@@ -118,7 +118,10 @@ impl Fetcher {
         let has_failed = account.has_failed();
         self.failing += u64::from(has_failed);
         let due = Instant::now() + if has_failed { pause_after(account) } else { Duration::ZERO };
-        self.jobs.insert(did.clone(), Job { rank, has_failed, stage: Stage::Pausing(due) });
+        let is_new = !account.wanted.is_empty() && account.visit.time == Default::default();
+        let job =
+            Job { rank, has_failed, is_new, sponsor: account.sponsor, stage: Stage::Pausing(due) };
+        self.jobs.insert(did.clone(), job);
         self.retries.insert((due, did.clone()));
     }
 
@@ -126,22 +129,65 @@ impl Fetcher {
         let Some(job) = self.jobs.remove(did) else { return };
         self.failing -= u64::from(job.has_failed);
         match job.stage {
-            Stage::Pausing(due) => _ = self.retries.remove(&(due, did.clone())),
+            Stage::Pausing(due) => {
+                self.retries.remove(&(due, did.clone()));
+                return;
+            }
+            Stage::Parked => return,
             Stage::Waiting(queue, _) => _ = self.queues.remove(&queue, job.rank, did),
             Stage::Running => {}
         }
+        let Some(sponsor) = self.sponsors.get_mut(&job.sponsor) else { return };
+        sponsor.active -= 1;
+        while let Some(next) = sponsor.parked.pop_front() {
+            if self.jobs.get(&next).is_some_and(|job| matches!(job.stage, Stage::Parked)) {
+                return self.admit(&next);
+            }
+        }
+        if sponsor.active == 0 {
+            self.sponsors.remove(&job.sponsor);
+        }
+    }
+
+    /// Puts a job in the directory's queue, unless its sponsor has its share.
+    fn admit(&mut self, did: &Did) {
+        let job = self.jobs.get_mut(did).expect("a job is kept until it is over");
+        if job.sponsor != 0 {
+            let sponsor = self.sponsors.entry(job.sponsor).or_default();
+            if sponsor.active >= TURNS_A_SPONSOR {
+                job.stage = Stage::Parked;
+                sponsor.parked.push_back(did.clone());
+                return;
+            }
+            sponsor.active += 1;
+        }
+        // A DID that names no place fails like any other, from a queue that calls nobody.
+        let nowhere = |_| "https://invalid".parse().expect("it is a URL");
+        self.queue(did, &self.turns.fetching.directory.place_of(did).unwrap_or_else(nowhere), None);
+    }
+
+    /// The events that make room, if there are too many jobs. The least urgent go.
+    pub fn displaced(&mut self) -> Vec<Event> {
+        if self.jobs.len() <= MOST_JOBS {
+            return Vec::new();
+        }
+        let idle =
+            self.jobs.iter().filter(|(_, job)| job.is_new && !matches!(job.stage, Stage::Running));
+        let mut idle = Vec::from_iter(idle.map(|(did, job)| (Reverse(job.rank), did.clone())));
+        idle.sort_unstable();
+        idle.truncate(self.jobs.len() - MOST_QUEUED as usize);
+        let forget = |(Reverse(rank), did): (Reverse<Rank>, Did)| {
+            self.remove(&did);
+            Event::Forget { did, asked: rank.asked.0 }
+        };
+        idle.into_iter().map(forget).collect()
     }
 
     /// Begins whatever may begin.
     pub fn begin_those_due(&mut self) {
         while self.retries.first().is_some_and(|(due, _)| *due <= Instant::now()) {
             let (_, did) = self.retries.pop_first().expect("it was just seen");
-            // A DID that names no place fails like any other, from a queue that calls nobody.
-            let place = self.means.fetching.directory.place_of(&did).unwrap_or_else(|_| Place {
-                url: "https://invalid".parse().expect("it is a URL"),
-                may_be_private: false,
-            });
-            self.queue(&did, &place, None);
+            self.admit(&did);
         }
         let (permits, next_turn) = self.queues.take_due();
         self.next_turn = next_turn;
@@ -150,16 +196,16 @@ impl Fetcher {
             let Stage::Waiting(_, fetch) = std::mem::replace(&mut job.stage, Stage::Running) else {
                 unreachable!("only a job that waits is in a queue");
             };
-            let means = self.means.clone();
+            let turns = self.turns.clone();
             self.running.spawn(async move {
-                let step = Box::pin(means.take_turn(&permit, fetch)).await;
+                let step = Box::pin(turns.take(&permit, fetch)).await;
                 (permit, step)
             });
         }
         self.queues.tidy();
     }
 
-    fn queue(&mut self, did: &Did, place: &Place, fetch: Option<Box<Fetch>>) {
+    fn queue(&mut self, did: &Did, place: &Url, fetch: Option<Box<Fetch>>) {
         let job = self.jobs.get_mut(did).expect("a job is kept until it is over");
         job.stage = Stage::Waiting(self.queues.push(place, job.rank, did.clone()), fetch);
     }
@@ -185,95 +231,5 @@ impl Fetcher {
             done = self.running.try_join_next();
         }
         Ok(touched)
-    }
-}
-
-impl Means {
-    async fn take_turn(&self, permit: &Permit, begun: Option<Box<Fetch>>) -> Step {
-        let place = Place::clone(&permit.place);
-        let host = Host { place, web: self.web.clone(), pace: permit.pace.clone() };
-        let is_located = begun.is_some();
-        let mut fetch = match begun {
-            Some(fetch) => fetch,
-            None => match self.begin(&permit.did).await {
-                Ok(Some(fetch)) => fetch.into(),
-                Ok(None) => return Step::Over,
-                Err(error) => {
-                    tracing::debug!("could not begin a fetch: {error:#}");
-                    tokio::time::sleep(FIRST_RETRY).await;
-                    return Step::Over;
-                }
-            },
-        };
-        let outcome = if is_located {
-            self.read(&host, &fetch).await.map(|()| None)
-        } else {
-            self.locate(&host, &mut fetch).await
-        };
-        match outcome {
-            Ok(Some(server)) => Step::GoOn(server, Some(fetch)),
-            Ok(None) => Step::Over,
-            Err(error)
-                if Trouble::of(&error) == Trouble::RateLimited
-                    && host.pace.is_worth_waiting_for() =>
-            {
-                Step::GoOn(host.place, is_located.then_some(fetch))
-            }
-            Err(error) => {
-                let cause = || format!("{} from {}: {error:#}", fetch.did, permit.server);
-                self.health.fail_fetch(Trouble::of(&error).into(), cause);
-                if self.fetching.sink.commit(vec![fetch.fail(&error)]).await.is_err() {
-                    tokio::time::sleep(FIRST_RETRY).await;
-                }
-                Step::Over
-            }
-        }
-    }
-
-    /// `None` if it is no longer queued.
-    async fn begin(&self, did: &Did) -> Result<Option<Fetch>> {
-        let notes = self.coverage.mirror.notes();
-        let keeps_all = !self.keeps_only_wanted || has_the_network(&notes);
-        let plan = || {
-            self.coverage.recovery.read(async |rows| {
-                let account = rows.accounts(std::slice::from_ref(did)).await?.remove(0);
-                // A fetch voids all that we have of an account, so it must bring any part that we have.
-                let rest = Vec::from_iter(account.wanted.complement().collections());
-                let needs_all = keeps_all
-                    || account.wanted.is_empty()
-                    || rest.is_empty()
-                    || !rows.records_by(did, &rest, 1).await?.is_empty();
-                let parts = if needs_all { Parts::all() } else { account.wanted };
-                let is_first =
-                    account.visit.server.is_none() && account.wanted.contains(Parts::BLOCKS);
-                crate::store::Result::Ok(account.queued.map(|_| (parts, is_first)))
-            })
-        };
-        let Some((parts, is_first)) = retry(Patience::SHORT, plan).await? else { return Ok(None) };
-        let mut fetch = Fetch::new(did.clone(), parts, gaps_so_far(&notes));
-        fetch.brings_its_lists = is_first;
-        self.fetching.sink.commit(vec![fetch.begin()]).await?;
-        Ok(Some(fetch))
-    }
-
-    async fn locate(&self, host: &Host, fetch: &mut Fetch) -> Result<Option<Place>> {
-        self.fetching.directory.place_of(&fetch.did)?;
-        let server = self.fetching.locate(host, fetch).await?.ok();
-        if let (Some(server), Some(followed)) = (&server, &self.followed) {
-            // A private server may go by several names.
-            let is_same_host = server.url.host() == followed.host() || server.may_be_private;
-            fetch.visit.is_uncarried = !is_same_host
-                || server.url.port_or_known_default() != followed.port_or_known_default();
-        }
-        Ok(server)
-    }
-
-    async fn read(&self, host: &Host, fetch: &Fetch) -> Result<()> {
-        let Ended { outcome, .. } = self.fetching.read(host, fetch).await?;
-        if fetch.brings_its_lists && matches!(outcome, Outcome::Served(..)) {
-            let need = Need { did: &fetch.did, needs: Needs::BLOCKED_LISTS };
-            self.coverage.requests.add([need], Priority::Background);
-        }
-        Ok(())
     }
 }

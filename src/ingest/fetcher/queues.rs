@@ -7,10 +7,11 @@ use std::{
 };
 
 use tokio::time::Instant;
+use url::Url;
 
 use crate::{
     graph::{Did, Micros},
-    source::accounts::{Pace, Place, Turn},
+    source::accounts::{Pace, Turn, name_of},
 };
 
 /// Fetches at once, on all servers together. The last quarter is for pages that are waiting.
@@ -25,9 +26,9 @@ pub struct Rank {
 
 #[derive(Default)]
 struct Queue {
-    waiting: BTreeMap<(Rank, Did), Arc<Place>>,
+    waiting: BTreeMap<(Rank, Did), Arc<Url>>,
     /// The last that was named, which nearly all its accounts then share.
-    place: Option<Arc<Place>>,
+    place: Option<Arc<Url>>,
     running: usize,
     pace: Arc<Pace>,
 }
@@ -44,30 +45,27 @@ pub struct Queues {
 pub struct Permit {
     pub did: Did,
     pub server: Arc<str>,
-    pub place: Arc<Place>,
+    pub place: Arc<Url>,
     pub pace: Arc<Pace>,
 }
 
 impl Queues {
     /// Returns the name of its queue.
-    pub fn push(&mut self, place: &Place, rank: Rank, did: Did) -> Arc<str> {
-        let name = place.name();
+    pub fn push(&mut self, place: &Url, rank: Rank, did: Did) -> Arc<str> {
+        let name = name_of(place);
         let name = self
             .by_server
             .get_key_value(&*name)
             .map_or_else(|| name.as_str().into(), |(name, _)| name.clone());
         let queue = self.by_server.entry(name.clone()).or_default();
-        let shared = queue
-            .place
-            .take()
-            .filter(|last| last.url == place.url && last.may_be_private == place.may_be_private);
+        let shared = queue.place.take().filter(|last| **last == *place);
         let place = queue.place.insert(shared.unwrap_or_else(|| place.clone().into()));
         queue.waiting.insert((rank, did), place.clone());
         self.busy.insert(name.clone());
         name
     }
 
-    pub fn remove(&mut self, server: &str, rank: Rank, did: &Did) -> Option<Arc<Place>> {
+    pub fn remove(&mut self, server: &str, rank: Rank, did: &Did) -> Option<Arc<Url>> {
         self.by_server.get_mut(server)?.waiting.remove(&(rank, did.clone()))
     }
 

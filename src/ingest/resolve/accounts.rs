@@ -118,7 +118,7 @@ impl Workspace {
         }
     }
 
-    pub fn want(&mut self, did: &Did, parts: Parts, asked: Micros, is_private: bool) {
+    pub fn want(&mut self, did: &Did, parts: Parts, asked: Micros, is_private: bool, sponsor: u32) {
         let account = self.account(did);
         let new = parts - account.wanted;
         if !new.is_empty() {
@@ -126,6 +126,7 @@ impl Workspace {
             let doubted = account.doubted | new;
             account.doubt();
             account.doubted = doubted;
+            account.sponsor = sponsor;
         }
         if parts.contains(Parts::LISTS) {
             account.is_wanted_privately =

@@ -132,8 +132,8 @@ impl Workspace {
             Event::Identity { did } => self.take_identity(did),
             Event::Doubt { did } => self.doubt(did),
             Event::InDoubt { did } => self.account(did).doubt(),
-            Event::Want { did, parts, asked, is_private } => {
-                self.want(did, *parts, *asked, *is_private)
+            Event::Want { did, parts, asked, is_private, sponsor } => {
+                self.want(did, *parts, *asked, *is_private, *sponsor)
             }
             Event::Queue { did, epoch } => self.queue(did, *epoch),
             Event::Hurry { did } => self.hurry(did),

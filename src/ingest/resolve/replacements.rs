@@ -113,6 +113,7 @@ impl Workspace {
         }
         account.failure = None;
         account.attempts = 0;
+        account.sponsor = 0;
         account.visit = visit.clone();
         account.visit.is_uncarried |= account.is_throttled;
     }

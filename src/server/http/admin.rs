@@ -1,6 +1,7 @@
 //! What operators and the `--server` commands call.
 
 use axum::{Json, body::Body, http::header, response::IntoResponse};
+use futures_util::StreamExt;
 use serde_json::json;
 
 use super::{Call, Reply, access::Scope, body::read_body, error::ApiError, request::parse_json};
@@ -66,6 +67,7 @@ pub async fn settle(Call { api, .. }: Call) -> Reply {
 pub async fn export(Call { api, grants, .. }: Call) -> Reply {
     grants.require(Scope::Mutes)?;
     let headers = [(header::CONTENT_TYPE, "application/jsonl"), (header::CONNECTION, "close")];
-    Ok((headers, Body::from_stream(ingest::export::export(api.ingest.recovery.clone()).await?))
-        .into_response())
+    let permit = api.permit_scan()?;
+    let pages = ingest::export::export(api.ingest.recovery.clone()).await?;
+    Ok((headers, Body::from_stream(pages.inspect(move |_| _ = &permit))).into_response())
 }

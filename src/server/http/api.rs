@@ -8,6 +8,7 @@ use axum::{
     http::request::Parts,
     response::Response,
 };
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
     access::{Access, Grants},
@@ -42,14 +43,28 @@ pub struct Api {
     pub counts: Option<Arc<Counts>>,
     pub history: Option<History>,
     pub search: Option<Arc<Search>>,
-    pub handles: Option<Handles>,
+    pub handles: Option<Arc<Handles>>,
     pub dataplane: Option<Arc<Outcomes>>,
     pub has_labels: bool,
+    /// For dumps and exports, each of which holds a few pages of rows.
+    pub scans: Arc<Semaphore>,
     pub latencies: Latencies,
     /// Set once the routes are known.
     pub document: OnceLock<serde_json::Value>,
     /// For forwarding writes to the writer. Made when it is first needed.
     pub peers: OnceLock<Option<reqwest::Client>>,
+}
+
+impl Api {
+    pub const MOST_SCANS: usize = 2;
+
+    /// Keep it until the reply has been sent.
+    pub(super) fn permit_scan(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        let busy = |_| {
+            ApiError::unavailable("two dumps or exports are being sent already; try again later")
+        };
+        self.scans.clone().try_acquire_owned().map_err(busy)
+    }
 }
 
 /// A request that its route's guard has let in.

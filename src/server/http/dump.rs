@@ -14,12 +14,14 @@ use crate::{
 #[utoipa::path(get, path = "/v1/dump", responses((status = 200, content_type = "application/jsonl", body = String)),
     security(("token" = ["investigate"])))]
 pub async fn dump(Call { api, .. }: Call) -> Reply {
+    let permit = api.permit_scan()?;
     let (opening, pages) =
         public_graph(api.ingest.recovery.clone()).await.map_err(crate::Error::from)?;
     let lines = stream::iter([Ok(Line::of(opening))])
         .chain(pages.map_ok(|events| Line::Events(events.spell())))
         .chain(stream::iter([Ok(Line::End {})]));
-    let bytes = lines.map_ok(|line| {
+    let bytes = lines.map_ok(move |line| {
+        let _held = &permit;
         let mut bytes = Vec::new();
         write_line(&mut bytes, &line);
         bytes

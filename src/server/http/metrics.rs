@@ -79,6 +79,11 @@ fn register_instance(registry: &mut Registry, status: &Status) {
         ),
         ("audits", "Pairs checked against the store in the background", lookups.audits),
         ("audit_misses", "Edges that the store held and the gate lacked", lookups.audit_misses),
+        (
+            "stream_misses",
+            "Changes that were found by reading an account again",
+            status.accounts.stream_misses,
+        ),
         ("gate_rebuilds", "Times that a serving gate was replaced", status.rebuilds),
     ] {
         let counter: Counter = Counter::default();
@@ -129,6 +134,11 @@ fn register_instance(registry: &mut Registry, status: &Status) {
             "unreachable_accounts",
             "Accounts whose last fetch failed",
             status.accounts.unreachable as f64,
+        ),
+        (
+            "not_carried_accounts",
+            "Accounts that no stream keeps current",
+            status.accounts.not_carried as f64,
         ),
         ("log_position", "The last entry of the change log taken in", status.position as f64),
         ("warm_up_progress_ratio", "How far warm-up has got", status.warm_up.progress),

@@ -36,7 +36,7 @@ pub struct Written {
 }
 
 fn forwarding_client() -> reqwest::Result<reqwest::Client> {
-    xrpc::client(true)
+    crate::source::http::client(true)
         .no_proxy()
         .connect_timeout(Duration::from_secs(1))
         .timeout(WRITE_DEADLINE)
@@ -159,7 +159,9 @@ async fn forward(api: &Api, head: &Parts, writer: &str) -> Option<Reply> {
         Err(error) if error.is_connect() => return None,
         // The URL would name the parties to the mute.
         Err(error) => Err(error.without_url().into()),
-        Ok(reply) => async { xrpc::json::<Written>(xrpc::check(reply).await?).await }.await,
+        Ok(reply) => {
+            async { xrpc::json::<Written>(crate::source::http::check(reply).await?).await }.await
+        }
     };
     Some(match written {
         Ok(written) => {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Api, Call, Reply, error::ApiError, request::Query};
 use crate::{
     graph::{Did, Flags, ListUri, Subject},
+    source::accounts::handles::Identity,
     typed::{Name, Typed},
 };
 
@@ -30,7 +31,11 @@ impl Api {
                 let unknown = format!(
                     "no account was found with the handle {handle}. Check its spelling, or paste the account's DID"
                 );
-                handles.did_of(&handle).await.ok_or_else(|| ApiError::invalid(field, unknown))?
+                let did = handles.did_of(&handle).await;
+                let did = did.map_err(|cause| {
+                    ApiError::unavailable(format!("could not look up {handle}: {cause}; try again"))
+                })?;
+                did.ok_or_else(|| ApiError::invalid(field, unknown))?
             }
         };
         Ok(Some(match list {
@@ -87,11 +92,17 @@ pub async fn names(Call { api, head, .. }: Call) -> Reply {
         return Err(ApiError::too_large("100 accounts"));
     }
     let statuses = api.sieve.enter(Flags::NONE.into()).await?.statuses(&dids).await?;
-    let handles =
-        join_all(dids.iter().map(|did| {
-            OptionFuture::from(api.handles.as_ref().map(|handles| handles.handle_of(did)))
-        }))
-        .await;
-    let rows = dids.iter().zip(statuses).zip(handles).map(|((did, status), handle)| json!({"did": did, "handle": handle.flatten(), "status": status.name()}));
+    let identify =
+        |did| OptionFuture::from(api.handles.as_ref().map(|handles| handles.identity_of(did)));
+    let identities = join_all(dids.iter().map(identify)).await;
+    let rows = dids.iter().zip(statuses).zip(identities).map(|((did, status), identity)| {
+        let mut row = json!({"did": did, "handle": null, "status": status.name()});
+        match identity {
+            Some(Ok(Identity::Account(_, handle))) => row["handle"] = json!(handle),
+            Some(Err(_)) => row["lookupFailed"] = json!(true),
+            Some(Ok(Identity::Nobody)) | None => {}
+        }
+        row
+    });
     Ok(Json(json!({"accounts": Vec::from_iter(rows)})).into_response())
 }

@@ -96,6 +96,7 @@ pub struct Source {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Accounts {
     /// Those that have been fetched on demand and are current. Absent where accounts are not held one by one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,21 +105,28 @@ pub struct Accounts {
     pub wanted: u64,
     /// Their last fetch brought no records.
     pub unreachable: u64,
+    /// Those that no stream keeps current, so that they are fetched again when they are asked about.
+    pub not_carried: u64,
+    /// Records that reading accounts again has found changed, although the stream had said nothing.
+    pub stream_misses: u64,
     /// This instance's failed attempts, by cause.
     pub failures: BTreeMap<&'static str, u64>,
 }
 
 impl Accounts {
-    fn of(coverage: &crate::coverage::Coverage) -> Self {
-        let stream = coverage.sources.iter().find(|source| Note::is_of_stream(&source.note_name));
-        let fetches = stream.map(|stream| stream.fetches()).unwrap_or_default();
-        let (wanted, unreachable, failures) =
-            (fetches.wanted, fetches.unreachable, fetches.failures);
-        let Some(census) = coverage.census() else {
-            return Self { known: None, wanted, unreachable, failures };
-        };
-        let known = coverage.verdict().by_account.map(|_| census.known);
-        Self { known, wanted: census.wanted, unreachable: census.failed, failures }
+    fn of(api: &Api) -> Self {
+        let (coverage, fetches) = (&api.coverage, api.coverage.fetches().fetches());
+        let census = coverage.census();
+        Self {
+            known: census
+                .filter(|_| coverage.verdict().by_account.is_some())
+                .map(|census| census.known),
+            wanted: census.map_or(fetches.wanted, |census| census.wanted),
+            unreachable: census.map_or(fetches.unreachable, |census| census.failed),
+            not_carried: census.unwrap_or_default().uncarried,
+            stream_misses: api.ingest.drops.stream_misses.load(Relaxed),
+            failures: fetches.failures,
+        }
     }
 }
 
@@ -193,7 +201,7 @@ impl Status {
             },
             caveats: caveats.names().collect(),
             dropped: dropped(api),
-            accounts: Accounts::of(coverage),
+            accounts: Accounts::of(api),
             sources,
             filter: (grants.allows(Scope::Mutes) || !grants.allows(Scope::Write))
                 .then(|| coverage.gate.size()),

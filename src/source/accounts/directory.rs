@@ -6,25 +6,21 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{Host, Place};
+use super::Host;
 use crate::{graph::Did, source::xrpc::Refusal};
 
 /// Where accounts are found.
 #[derive(Clone)]
 pub enum Directory {
     /// A PLC directory; and for a `did:web`, the host that it names.
-    Plc {
-        url: Url,
-        /// Only then may its documents name private addresses.
-        is_private: bool,
-    },
+    Plc { url: Url, is_private_network: bool },
     /// There is none, but the stream's host has its accounts or redirects to their servers.
     OneHost(Url),
 }
 
 /// What the directory says of a DID.
 pub enum Resolved {
-    At(Place),
+    At(Url),
     /// A replica that is catching up says this of real accounts too.
     NotRegistered,
     Tombstone,
@@ -56,40 +52,39 @@ impl Document {
 }
 
 impl Directory {
+    pub fn is_at(&self, url: &Url) -> bool {
+        let (Self::Plc { url: own, .. } | Self::OneHost(own)) = self;
+        own == url
+    }
+
     /// Who is to be asked where the account is.
-    pub fn place_of(&self, did: &Did) -> Result<Place> {
+    pub fn place_of(&self, did: &Did) -> Result<Url> {
         match (self, did.strip_prefix("did:web:")) {
-            (Self::Plc { is_private, .. }, Some(host)) => {
+            (Self::Plc { is_private_network, .. }, Some(host)) => {
                 ensure!(!host.contains(':'), "a did:web with a path is no account");
                 // The protocol's one exception to HTTPS, for trials.
-                let port = host.strip_prefix("localhost%3A").filter(|_| *is_private);
+                let port = host.strip_prefix("localhost%3A").filter(|_| *is_private_network);
                 let url = match port {
                     Some(port) => format!("http://localhost:{}", port.parse::<u16>()?),
                     None => format!("https://{}", host.replacen("%3A", ":", 1)),
                 };
-                Ok(Place { url: url.parse()?, may_be_private: port.is_some() })
+                Ok(url.parse()?)
             }
             (Self::Plc { .. }, None) if !did.starts_with("did:plc:") => {
                 bail!("only did:plc and did:web are accounts")
             }
-            (Self::Plc { url, .. } | Self::OneHost(url), _) => {
-                Ok(Place { url: url.clone(), may_be_private: true })
-            }
+            (Self::Plc { url, .. } | Self::OneHost(url), _) => Ok(url.clone()),
         }
     }
 
     /// `host` is that of [`Directory::place_of`].
     pub async fn resolve(&self, host: &Host, did: &Did) -> Result<Resolved> {
-        let &Self::Plc { is_private, .. } = self else {
-            return Ok(Resolved::At(host.place.clone()));
-        };
+        if let Self::OneHost(url) = self {
+            return Ok(Resolved::At(url.clone()));
+        }
         match self.document(host, did).await {
             Ok(document) => {
-                let url = document.server()?.context("the document names no server")?;
-                Ok(Resolved::At(Place {
-                    url,
-                    may_be_private: is_private && host.place.may_be_private,
-                }))
+                Ok(Resolved::At(document.server()?.context("the document names no server")?))
             }
             Err(error) => {
                 let refusal = error.downcast_ref().filter(|_| did.starts_with("did:plc:"));

@@ -4,10 +4,12 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Host, Trouble, Turn};
-use crate::graph::Did;
+use crate::graph::{Did, Micros, Rev};
 
 /// Far more than the network has.
 const MOST_SERVERS: usize = 100_000;
+/// Of a thousand accounts each.
+const MOST_PAGES: usize = 5000;
 const MOST_WAITS: usize = 5;
 
 #[derive(Deserialize)]
@@ -16,6 +18,12 @@ pub struct Server {
     pub hostname: String,
     pub account_count: Option<usize>,
     status: Option<String>,
+}
+
+impl Server {
+    pub fn is_blueskys(&self) -> bool {
+        self.hostname == "bsky.social" || self.hostname.ends_with(".bsky.network")
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,8 +63,8 @@ impl Host {
         self.json(url).await
     }
 
-    /// Of a relay: the servers that are neither Bluesky's own nor banned, in order of name.
-    pub async fn independent_servers(&self) -> Result<Vec<Server>> {
+    /// Of a relay: the servers that are not banned, in order of name.
+    pub async fn servers(&self) -> Result<Vec<Server>> {
         let (mut servers, mut cursor) = (Vec::new(), None);
         loop {
             let mut page: Servers = self.page("listHosts", cursor.as_deref()).await?;
@@ -67,14 +75,32 @@ impl Host {
                 break;
             }
         }
-        let is_blueskys = |name: &str| name == "bsky.social" || name.ends_with(".bsky.network");
         servers.retain(|server| {
-            !is_blueskys(&server.hostname)
-                && server.hostname.len() < 256
-                && server.status.as_deref() != Some("banned")
+            server.hostname.len() < 256 && server.status.as_deref() != Some("banned")
         });
         servers.sort_by(|a, b| a.hostname.cmp(&b.hostname));
         Ok(servers)
+    }
+
+    /// Of a PDS: the accounts that may have committed since this time, by its own clock.
+    pub async fn accounts_changed_since(&self, time: Micros) -> Result<Vec<Did>> {
+        /// Some servers count revisions from 1970, which then say nothing of time.
+        const FIRST_YEAR: Micros = Micros(1_640_995_200_000_000);
+        let (mut dids, mut cursor) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let page = self.accounts(cursor.as_deref()).await?;
+            for listed in page.repos.into_iter().filter(|listed| listed.active != Some(false)) {
+                let committed = listed.rev.as_deref().and_then(Rev::from_tid).map(Rev::time);
+                if committed.is_none_or(|committed| !(FIRST_YEAR..time).contains(&committed)) {
+                    dids.push(listed.did);
+                }
+            }
+            cursor = page.cursor;
+            if cursor.is_none() {
+                return Ok(dids);
+            }
+        }
+        Err(Trouble::TooLarge.into())
     }
 
     /// A page of the accounts that a server claims.

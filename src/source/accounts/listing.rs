@@ -17,6 +17,8 @@ use crate::{
 };
 
 const PAGE_RECORDS: usize = 100;
+/// A server may end a listing with an empty page, or filter a few down to nothing.
+const MOST_EMPTY_PAGES: usize = 20;
 const LONGEST_CURSOR: usize = 2048;
 
 #[derive(Deserialize)]
@@ -47,6 +49,7 @@ pub struct Listing {
     /// Hashes of the cursors so far.
     passed: HashSet<u64>,
     pub pages: usize,
+    empty_pages: usize,
     pub is_done: bool,
 }
 
@@ -58,6 +61,7 @@ impl Listing {
             cursor: None,
             passed: HashSet::default(),
             pages: 0,
+            empty_pages: 0,
             is_done: false,
         }
     }
@@ -104,6 +108,8 @@ impl Listing {
         }
 
         self.pages += 1;
+        self.empty_pages += usize::from(records.is_empty());
+        ensure!(self.empty_pages <= MOST_EMPTY_PAGES, Trouble::TooLarge);
         let Some(cursor) = cursor else {
             self.is_done = true;
             return Ok(decoded);

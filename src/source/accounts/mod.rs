@@ -1,6 +1,7 @@
 //! An account's records, from the server that its DID document names. Anyone can make such a document
 //! and run such a server, so every request is guarded, paced and bounded.
 
+mod carriers;
 mod directory;
 #[cfg(feature = "server")]
 pub mod handles;
@@ -12,10 +13,10 @@ mod web;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
+pub use carriers::{Carried, Carriers};
 pub use directory::{Directory, Resolved};
 pub use hosts::Server;
-use http_body_util::{BodyExt, Limited};
 pub use pace::{Pace, Turn};
 pub use repository::{Reading, Reply, size_of_event};
 use reqwest::Response;
@@ -23,7 +24,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 pub use web::{Internet, Web};
 
-use super::xrpc::Refusal;
+use super::http::{self, Refusal, TooLong};
 
 /// For a document or a page, from the request to its last byte.
 const REPLY_DEADLINE: Duration = Duration::from_secs(15);
@@ -46,43 +47,41 @@ pub enum Trouble {
     TooLarge,
     #[error("the reply is not what was asked for")]
     Malformed,
-    #[error("the address is not a public one with HTTPS")]
+    #[error("the address is not a public one with HTTPS; see --private-network")]
     PrivateAddress,
 }
 
 impl Trouble {
     pub fn of(error: &anyhow::Error) -> Self {
+        if error.is::<super::file::repo::TooLarge>() {
+            return Self::TooLarge;
+        }
         let otherwise = if error.is::<Refusal>() { Self::Refused } else { Self::Malformed };
         error.downcast_ref().copied().unwrap_or(otherwise)
     }
 }
 
-/// A directory, or an account's server.
-#[derive(Clone, Debug)]
-pub struct Place {
-    pub url: Url,
-    /// Only if the operator named it, or a private directory did.
-    pub may_be_private: bool,
+/// Safe to show, and the same for all that share a rate limit.
+pub fn name_of(server: &Url) -> String {
+    server.origin().ascii_serialization()
 }
 
-impl Place {
-    /// Safe to show, and the same for all that share a rate limit.
-    pub fn name(&self) -> String {
-        self.url.origin().ascii_serialization()
-    }
-}
-
-/// A place, with the means to call it.
+/// A directory, a relay or an account's server, with the means to call it.
 pub struct Host {
-    pub place: Place,
+    pub url: Url,
     pub web: Arc<dyn Web>,
     pub pace: Arc<Pace>,
 }
 
 impl Host {
+    /// For a host that is called too seldom to share a pace.
+    pub fn new(url: Url, web: Arc<dyn Web>) -> Self {
+        Self { url, web, pace: Arc::default() }
+    }
+
     fn url(&self, path: &str, parameters: &[(&str, &str)]) -> Url {
-        let mut url = self.place.url.clone();
-        url.set_path(&format!("{}/{path}", self.place.url.path().trim_end_matches('/')));
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{path}", self.url.path().trim_end_matches('/')));
         if !parameters.is_empty() {
             url.query_pairs_mut().extend_pairs(parameters);
         }
@@ -99,31 +98,20 @@ impl Host {
     /// A successful reply, as far as its headers.
     async fn get(&self, url: Url) -> Result<Response> {
         self.pace.admit()?;
-        let sent =
-            tokio::time::timeout(REPLY_DEADLINE, self.web.get(url, self.place.may_be_private));
+        let sent = tokio::time::timeout(REPLY_DEADLINE, self.web.get(url));
         let reply = sent.await.context(Trouble::Slow).and_then(|reply| reply);
         self.pace.hear(reply.as_ref());
-        match reply? {
-            reply if reply.status().is_success() => Ok(reply),
-            reply if reply.status() == reqwest::StatusCode::TOO_MANY_REQUESTS => {
-                bail!(Trouble::RateLimited)
-            }
-            reply => {
-                let (status, body) = (reply.status(), self.body(reply).await?);
-                bail!(Refusal { status, body: String::from_utf8_lossy(&body).into(), wait: None })
-            }
-        }
+        let reply = reply?;
+        ensure!(reply.status() != reqwest::StatusCode::TOO_MANY_REQUESTS, Trouble::RateLimited);
+        tokio::time::timeout(REPLY_DEADLINE, http::check(reply)).await.context(Trouble::Slow)?
     }
 
     async fn body(&self, reply: Response) -> Result<bytes::Bytes> {
-        let reading = Limited::new(reqwest::Body::from(reply), MAX_REPLY_BYTES).collect();
-        match tokio::time::timeout(REPLY_DEADLINE, reading).await.context(Trouble::Slow)? {
-            Ok(body) => Ok(body.to_bytes()),
-            Err(error) if error.is::<http_body_util::LengthLimitError>() => {
-                bail!(Trouble::TooLarge)
-            }
-            Err(_) => bail!(Trouble::Dead),
-        }
+        let reading = tokio::time::timeout(REPLY_DEADLINE, http::body(reply, MAX_REPLY_BYTES));
+        reading.await.context(Trouble::Slow)?.map_err(|error| {
+            let trouble = if error.is::<TooLong>() { Trouble::TooLarge } else { Trouble::Dead };
+            error.context(trouble)
+        })
     }
 
     async fn json<T: DeserializeOwned>(&self, url: Url) -> Result<T> {

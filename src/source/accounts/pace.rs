@@ -10,7 +10,7 @@ use reqwest::{Response, StatusCode};
 use tokio::time::Instant;
 
 use super::Trouble;
-use crate::source::xrpc::retry_after;
+use crate::source::http::pause;
 
 /// Fetches at once. A server earns the rest one success at a time, so that slow ones hold few.
 const NARROWEST: usize = 8;
@@ -20,9 +20,8 @@ const FAILURES_UNTIL_DOWN: u32 = 8;
 const DOWN_TIME: Duration = Duration::from_secs(5);
 /// Twice the reference's window. A server that asks for more counts as unreachable until then.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
-const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
-const UNSTATED_PAUSE: Duration = Duration::from_secs(30);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// So does one that has refused this often, each time after we had waited as it asked.
+const MOST_REFUSALS: u32 = 4;
 
 #[derive(Default)]
 pub struct Pace(Mutex<State>);
@@ -31,6 +30,7 @@ pub struct Pace(Mutex<State>);
 struct State {
     successes: usize,
     failures: u32,
+    refusals: u32,
     down_until: Option<Instant>,
     paused_until: Option<Instant>,
     /// The last tenth of a rate limit is kept for pages that are waiting.
@@ -94,19 +94,16 @@ impl Pace {
         let number = |name| reply.headers().get(name)?.to_str().ok()?.parse::<u64>().ok();
         let (limit, remaining) =
             (number("ratelimit-limit").unwrap_or(0), number("ratelimit-remaining"));
-        let reset = || {
-            Some(
-                now + retry_after(reply.headers())
-                    .unwrap_or(UNSTATED_PAUSE)
-                    .clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
-            )
-        };
+        let reset = || Some(now + pause(reply.headers()));
         let is_told_to_wait = reply.status() == StatusCode::SERVICE_UNAVAILABLE
             && reply.headers().contains_key("retry-after");
-        if reply.status() == StatusCode::TOO_MANY_REQUESTS
-            || remaining == Some(0)
-            || is_told_to_wait
-        {
+        let is_refusal = reply.status() == StatusCode::TOO_MANY_REQUESTS || is_told_to_wait;
+        if !is_refusal {
+            state.refusals = 0;
+        } else if state.paused_until <= Some(now) {
+            state.refusals += 1;
+        }
+        if is_refusal || remaining == Some(0) {
             state.paused_until = state.paused_until.max(reset());
         } else if remaining.is_some_and(|remaining| remaining < limit / 10) {
             state.saving_until = reset();
@@ -116,6 +113,6 @@ impl Pace {
 
 impl State {
     fn is_hopeless(&self) -> bool {
-        self.paused_until > Some(Instant::now() + LONGEST_WAIT)
+        self.refusals >= MOST_REFUSALS || self.paused_until > Some(Instant::now() + LONGEST_WAIT)
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{TryStreamExt, future::try_join_all};
 use serde::Deserialize;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 
 use super::{Host, Trouble, listing::Listing};
@@ -26,11 +26,10 @@ const MOST_PAGES: usize = 20_000;
 const MOST_DECODED_BYTES: usize = 256 << 20;
 const REPO_DEADLINE: Duration = Duration::from_secs(600);
 const LONG_LISTING_DEADLINE: Duration = Duration::from_secs(3600);
-/// A repository of more than this is large.
-const SMALL_REPO_BYTES: usize = 4 << 20;
 
-/// A large repository is kept until it is whole, so few are read at once.
-static LARGE_REPOSITORIES: Semaphore = Semaphore::const_new(4);
+#[derive(Debug, thiserror::Error)]
+#[error("the account's records come to over 256 MiB")]
+struct OverTheLimit;
 
 /// What a server says of an account.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -174,43 +173,33 @@ impl<'a> Reading<'a> {
     async fn get_repo(&self, least: Rev) -> Result<Rev> {
         let url = self.host.url("xrpc/com.atproto.sync.getRepo", &[("did", self.did)]);
         let reply = self.host.get(url).await?;
-        let chunks = futures_util::stream::try_unfold(
-            (reply, 0, None),
-            async |(mut reply, read, mut permit)| {
-                if read > SMALL_REPO_BYTES && permit.is_none() {
-                    permit = LARGE_REPOSITORIES.acquire().await.ok();
-                }
-                let chunk = tokio::time::timeout(super::REPLY_DEADLINE, reply.chunk()).await?;
-                let chunk = chunk.map_err(|error| std::io::Error::other(error.without_url()))?;
-                std::io::Result::Ok(
-                    chunk.map(|chunk| (chunk.clone(), (reply, read + chunk.len(), permit))),
-                )
-            },
-        );
+        let chunks = futures_util::stream::try_unfold(reply, async |mut reply| {
+            let chunk = tokio::time::timeout(super::REPLY_DEADLINE, reply.chunk()).await?;
+            let chunk = chunk.map_err(|error| std::io::Error::other(error.without_url()))?;
+            std::io::Result::Ok(chunk.map(|chunk| (chunk, reply)))
+        });
         let reading = repo::read(StreamReader::new(Box::pin(chunks.into_stream())));
         let mut repo =
             tokio::time::timeout(REPO_DEADLINE, reading).await.context(Trouble::Slow)??;
         ensure!(repo.did == *self.did, "the server sent the repository of {}", repo.did);
         ensure!(repo.rev >= least, "the server's CAR is older than its repository");
-        repo.decoded.events.retain(|event| {
-            matches!(event, Event::Record { key, .. } if self.collections().any(|wanted| wanted == key.collection))
-        });
-        for event in &mut repo.decoded.events {
-            if let Event::Record { record, .. } = event {
+        while let Some(mut decoded) = repo.next().await? {
+            decoded.events.retain_mut(|event| {
+                let Event::Record { key, record } = event else { return false };
                 record.seen = self.began;
-            }
+                self.collections().any(|wanted| wanted == key.collection)
+            });
+            self.send(decoded).await?;
         }
-        self.send(repo.decoded).await?;
         // Pages that were listed first may hold what has been deleted since.
         Ok(if least == Rev::default() { repo.rev } else { least })
     }
 
     async fn send(&self, decoded: Decoded) -> Result<()> {
         let bytes: usize = decoded.events.iter().map(size_of_event).sum();
-        ensure!(
-            self.decoded_bytes.fetch_add(bytes, Relaxed) + bytes <= MOST_DECODED_BYTES,
-            Trouble::TooLarge
-        );
+        if self.decoded_bytes.fetch_add(bytes, Relaxed) + bytes > MOST_DECODED_BYTES {
+            return Err(anyhow!(OverTheLimit).context(Trouble::TooLarge));
+        }
         self.out.send(decoded).await.map_err(|_| anyhow!("the fetch was stopped"))
     }
 }
@@ -262,11 +251,12 @@ fn lacks_the_call(error: &anyhow::Error) -> bool {
 
 /// Whether the other call may do better.
 fn may_stand_in(error: &anyhow::Error) -> bool {
-    !matches!(Trouble::of(error), Trouble::RateLimited | Trouble::PrivateAddress)
+    !error.is::<OverTheLimit>()
+        && !matches!(Trouble::of(error), Trouble::RateLimited | Trouble::PrivateAddress)
 }
 
 fn both(first: anyhow::Error, second: anyhow::Error) -> anyhow::Error {
-    if Trouble::of(&second) == Trouble::RateLimited {
+    if Trouble::of(&second) == Trouble::RateLimited || second.is::<repo::TooLarge>() {
         return second;
     }
     first.context(format!("one call failed ({second:#}), and so did the other"))

@@ -2,32 +2,38 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use reqwest::{
-    Client, Response,
+    Client, Request, Response,
     dns::{Addrs, Name, Resolve, Resolving},
 };
-use url::{Host, Url};
+use url::{Host, Origin, Url};
 
 use super::Trouble;
-use crate::source::{address::is_public, xrpc};
-
-const MOST_REDIRECTS: usize = 5;
+use crate::source::{
+    address::{is_public, unwrapped},
+    http,
+};
 
 /// Sends a GET: over the network, or within a simulation.
 #[async_trait]
 pub trait Web: Send + Sync {
-    async fn get(&self, url: Url, may_be_private: bool) -> Result<Response>;
+    async fn get(&self, url: Url) -> Result<Response>;
 }
 
-/// A client for public addresses, and one for private ones too. Each is made when first needed.
 #[derive(Default)]
-pub struct Internet([tokio::sync::OnceCell<Client>; 2]);
+pub struct Internet {
+    /// The hosts that the operator has named, which may have any address.
+    named: Vec<Origin>,
+    is_private_network: bool,
+    /// One for public addresses, and one for private ones too. Each is made when first needed.
+    clients: [tokio::sync::OnceCell<Client>; 2],
+}
 
 /// No server is on a link-local address, where clouds keep their credentials.
 fn is_allowed(address: IpAddr, may_be_private: bool) -> bool {
-    let is_link_local = match address.to_canonical() {
+    let is_link_local = match unwrapped(address) {
         IpAddr::V4(address) => address.is_link_local(),
         IpAddr::V6(address) => {
             address.is_unicast_link_local() || address.segments()[..2] == [0xfd00, 0xec2]
@@ -64,28 +70,47 @@ impl Resolve for Guard {
     }
 }
 
+impl Internet {
+    pub fn new<'a>(named: impl IntoIterator<Item = &'a Url>, is_private_network: bool) -> Self {
+        Self {
+            named: named.into_iter().map(Url::origin).collect(),
+            is_private_network,
+            ..Self::default()
+        }
+    }
+
+    async fn client(&self, may_be_private: bool) -> Result<&Client> {
+        // A proxy would resolve names itself, past the guard.
+        let make = async || {
+            let client = http::client(true).no_proxy().dns_resolver(Guard { may_be_private });
+            client.pool_max_idle_per_host(16).pool_idle_timeout(Duration::from_secs(4)).build()
+        };
+        Ok(self.clients[usize::from(may_be_private)].get_or_try_init(make).await?)
+    }
+
+    async fn send(&self, request: Request, may_be_private: bool) -> Result<Response> {
+        ensure!(may_call(request.url(), may_be_private), Trouble::PrivateAddress);
+        self.client(may_be_private).await?.execute(request).await.map_err(|error| {
+            let error = anyhow::Error::from(error.without_url());
+            let guarded = error.chain().find_map(|cause| cause.downcast_ref::<Trouble>()).copied();
+            error.context(guarded.unwrap_or(Trouble::Dead))
+        })
+    }
+}
+
 #[async_trait]
 impl Web for Internet {
-    async fn get(&self, mut url: Url, mut may_be_private: bool) -> Result<Response> {
-        for _ in 0..MOST_REDIRECTS {
-            ensure!(may_call(&url, may_be_private), Trouble::PrivateAddress);
-            // A proxy would resolve names itself, past the guard.
-            let make = async || {
-                let client = xrpc::client(true).no_proxy().dns_resolver(Guard { may_be_private });
-                client.pool_max_idle_per_host(16).pool_idle_timeout(Duration::from_secs(4)).build()
-            };
-            let client = self.0[usize::from(may_be_private)].get_or_try_init(make).await?;
-            let reply = client.get(url.clone()).send().await.map_err(|error| {
-                let error = anyhow::Error::from(error.without_url());
-                let guarded =
-                    error.chain().find_map(|cause| cause.downcast_ref::<Trouble>()).copied();
-                error.context(guarded.unwrap_or(Trouble::Dead))
-            })?;
-            let Some(to) = xrpc::redirection(&reply) else { return Ok(reply) };
-            may_be_private &= to.origin() == url.origin();
-            url = to;
-        }
-        bail!("the server redirects more than {MOST_REDIRECTS} times")
+    async fn get(&self, url: Url) -> Result<Response> {
+        let is_named = |url: &Url| self.named.contains(&url.origin());
+        // A stranger's redirect could name any path on one of the operator's hosts.
+        let began_named = is_named(&url);
+        let send = |request: Request| {
+            let may_be_private = self.is_private_network || began_named && is_named(request.url());
+            self.send(request, may_be_private)
+        };
+        let request =
+            self.client(self.is_private_network || began_named).await?.get(url).build()?;
+        http::follow(request, send).await
     }
 }
 
@@ -95,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_stranger_may_name_only_public_https() {
-        // Whether a stranger may name it, and whether a private directory may.
+        // Whether a stranger may name it, and whether it may be called on a private network.
         for (url, expected) in [
             ("https://pds.example", [true, true]),
             ("https://1.1.1.1", [true, true]),
@@ -107,6 +132,9 @@ mod tests {
             ("https://[::ffff:192.168.0.1]", [false, true]),
             ("https://169.254.169.254", [false, false]),
             ("https://[fd00:ec2::254]", [false, false]),
+            ("https://[64:ff9b::808:808]", [true, true]),
+            ("https://[64:ff9b::a00:1]", [false, true]),
+            ("https://[64:ff9b::a9fe:a9fe]", [false, false]),
             ("file:///etc/passwd", [false, false]),
             ("ftp://pds.example", [false, false]),
         ] {

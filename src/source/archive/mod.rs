@@ -2,7 +2,6 @@
 
 mod cost;
 mod crawl;
-mod download;
 mod listing;
 mod sift;
 
@@ -22,6 +21,7 @@ use sift::{Kept, sift};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::io::StreamReader;
 
+use super::download::{Download, Version};
 use super::{
     Endpoint, Protocol,
     file::segment::Segment,
@@ -238,7 +238,10 @@ impl Run<'_> {
             self.read_blocks(stream::iter(indexes).map(fetch).buffered(BLOCKS_IN_FLIGHT).boxed())
                 .await?;
         } else {
-            let bytes = download::segment(service, name).await?.boxed();
+            let request = service.request(Method::GET, "/xrpc/network.bsky.jetstream.getSegment");
+            let download =
+                Download::begin(service, request.query(&[("name", name)]), Version::Tagged, 0);
+            let bytes = download.await?.into_stream().boxed();
             let file = Segment::open(StreamReader::new(bytes)).await?;
             self.read_blocks(file.frames()).await?;
         }

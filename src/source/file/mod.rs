@@ -1,5 +1,6 @@
 //! Readers of files, all streaming.
 
+mod blocks;
 #[cfg(feature = "server")]
 mod claims;
 #[cfg(feature = "server")]

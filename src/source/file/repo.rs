@@ -1,9 +1,7 @@
 //! A repository's CAR, as `getRepo` returns it.
 //!
-//! Blocks may come in any order, so the tree's nodes and the likely records are kept as they pass
-//! and joined at the end. A CAR sweeps every older record, so it must be whole to be used at all.
-
-use std::collections::{HashMap, HashSet};
+//! A CAR voids every older record, so it must be whole to be used at all. Its tree is walked once to
+//! show that, and again to give the records.
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
@@ -11,7 +9,9 @@ use cid::Cid;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
 
+use super::blocks::{Block, BlockWriter, Blocks, Digest, Kind};
 use crate::{
+    chaos::blocking,
     graph::{Collection, Did, Micros, Rev},
     source::wire::{
         Decoded,
@@ -20,15 +20,23 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 2 << 30;
+/// Of our records and their paths, each time that the tree names them. A list of a million has 250 MB.
+const MAX_RECORD_BYTES: usize = 512 << 20;
 const MAX_PATH_BYTES: usize = 1024;
+/// A real tree is a dozen nodes deep, with a few children to each.
+const MAX_UNVISITED: usize = 100_000;
+const BATCH_BYTES: usize = 128 << 10;
 const INCOMPLETE: &str = "the CAR is incomplete: part of the repository is missing";
 
-type Digest = [u8; 32];
+#[derive(Debug, thiserror::Error)]
+#[error("the CAR is over the limit of 2 GiB, or of 512 MiB of blocks and lists")]
+pub struct TooLarge;
 
 pub struct Repo {
     pub did: Did,
     pub rev: Rev,
-    pub decoded: Decoded,
+    /// `None` once it has ended.
+    walk: Option<Walk>,
 }
 
 #[derive(Deserialize)]
@@ -61,13 +69,6 @@ struct Typed<'a> {
     kind: Text<'a>,
 }
 
-/// What is kept of a tree node: its children, and its records in our collections.
-#[derive(Default)]
-struct Branch {
-    children: Vec<Digest>,
-    records: Vec<(String, Digest)>,
-}
-
 pub fn is_car(start: &[u8]) -> bool {
     // A length, and then a map of two entries.
     [&b"\xa2\x65roots"[..], b"\xa2\x67version"]
@@ -77,18 +78,21 @@ pub fn is_car(start: &[u8]) -> bool {
 
 pub async fn read(input: impl AsyncRead + Unpin) -> Result<Repo> {
     let mut input = BufReader::new(input).take(MAX_BYTES);
-    let blocks = Blocks::read(&mut input).await;
-    ensure!(input.limit() > 0, "the CAR is over the limit of 2 GiB");
-    blocks.context("the CAR is damaged or cut short")?.into_repo()
-}
-
-#[derive(Default)]
-struct Blocks {
-    commit: Option<Commit>,
-    branches: HashMap<Digest, Branch>,
-    records: HashMap<Digest, Vec<u8>>,
-    /// Records of other types, which tell a mistyped record from a missing one.
-    others: HashSet<Digest>,
+    let outcome = read_blocks(&mut input).await;
+    ensure!(input.limit() > 0, TooLarge);
+    let (commit, blocks) = outcome.context("the CAR is damaged or cut short")?;
+    let Commit { did, rev, data } = commit.context(INCOMPLETE)?;
+    let rev = rev.map_or(Ok(Rev::default()), |rev| rev.parse())?;
+    let check = move || {
+        let mut walk = Walk::new(blocks.finish()?, digest_of(&data));
+        let mut bytes = 0;
+        while let Some((path, block)) = walk.next()? {
+            bytes += path.len() + block.length;
+            ensure!(bytes <= MAX_RECORD_BYTES, TooLarge);
+        }
+        Ok(Walk::new(walk.blocks, digest_of(&data)))
+    };
+    Ok(Repo { did, rev, walk: Some(blocking(check).await?) })
 }
 
 fn digest_of(cid: &Cid) -> Digest {
@@ -99,79 +103,107 @@ fn is_ours(collection: &str) -> bool {
     Collection::from_nsid(collection).is_some()
 }
 
-impl Blocks {
-    async fn read(input: impl AsyncRead + Unpin) -> Result<Self> {
-        let mut car = iroh_car::CarReader::new(input).await?;
-        let root = car.header().roots().first().copied();
-        let mut blocks = Self::default();
-        while let Some((cid, bytes)) = car.next_block().await? {
-            let name = digest_of(&cid);
-            ensure!(digest(&SHA256, &bytes).as_ref() == name, "a block does not match its hash");
-            if Some(cid) == root {
-                blocks.commit = Some(serde_ipld_dagcbor::from_slice(&bytes)?);
-            } else if let Ok(Typed { kind }) = serde_ipld_dagcbor::from_slice(&bytes)
-                && !is_ours(&kind)
-            {
-                blocks.others.insert(name);
-            } else if let Ok(node) = serde_ipld_dagcbor::from_slice(&bytes) {
-                blocks.branches.insert(name, Branch::of(node)?);
-            } else {
-                blocks.records.insert(name, bytes);
-            }
+async fn read_blocks(input: impl AsyncRead + Unpin) -> Result<(Option<Commit>, BlockWriter)> {
+    let mut car = iroh_car::CarReader::new(input).await?;
+    let root = car.header().roots().first().copied();
+    let (mut commit, mut blocks) = (None, BlockWriter::new());
+    while let Some((cid, bytes)) = car.next_block().await? {
+        let name = digest_of(&cid);
+        ensure!(digest(&SHA256, &bytes).as_ref() == name, "a block does not match its hash");
+        if Some(cid) == root {
+            commit = Some(serde_ipld_dagcbor::from_slice(&bytes)?);
+            continue;
         }
-        Ok(blocks)
+        let kind = match serde_ipld_dagcbor::from_slice(&bytes) {
+            Ok(Typed { kind }) if !is_ours(&kind) => Kind::Foreign,
+            Err(_) if serde_ipld_dagcbor::from_slice::<TreeNode>(&bytes).is_ok() => Kind::TreeNode,
+            _ => Kind::Record,
+        };
+        blocks.add(name, kind, &bytes).context("could not write a temporary file")?;
     }
+    Ok((commit, blocks))
+}
 
-    fn into_repo(mut self) -> Result<Repo> {
-        let Commit { did, rev: rev_text, data } = self.commit.take().context(INCOMPLETE)?;
-        let rev_text = rev_text.unwrap_or_else(|| Rev::default().to_string());
-        let rev: Rev = rev_text.parse()?;
-        let mut decoded = Decoded::default();
-        let mut unvisited = vec![digest_of(&data)];
-        while let Some(name) = unvisited.pop() {
-            let Branch { children, records } = self.branches.remove(&name).context(INCOMPLETE)?;
-            unvisited.extend(children);
-            for (path, name) in records {
-                let payload = self.records.get(&name).map(|record| Payload::Cbor(record));
-                ensure!(payload.is_some() || self.others.contains(&name), INCOMPLETE);
+impl Repo {
+    /// Some more of its records, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<Decoded>> {
+        let Some(mut walk) = self.walk.take() else { return Ok(None) };
+        let (did, rev, seen) =
+            (self.did.clone(), self.rev.to_string(), self.rev.time().min(Micros::now()));
+        let read = move || {
+            let (mut decoded, mut bytes) = (Decoded::default(), 0);
+            while bytes < BATCH_BYTES {
+                let Some((path, block)) = walk.next()? else { return Ok((decoded, None)) };
+                let record = walk.blocks.bytes(block)?;
+                bytes += path.len() + record.len();
                 let (collection, rkey) = path.split_once('/').unwrap_or_default();
-                let (author, seen) = (&*did, rev.time().min(Micros::now()));
+                let payload = (block.kind == Kind::Record).then_some(Payload::Cbor(&record));
+                let action = "create";
                 decoded.add(
-                    Operation {
-                        author,
-                        collection,
-                        rkey,
-                        rev: &rev_text,
-                        action: "create",
-                        payload,
-                        seen,
-                    }
-                    .event(),
+                    Operation { author: &did, collection, rkey, rev: &rev, action, payload, seen }
+                        .event(),
                 );
             }
-        }
-        Ok(Repo { did, rev, decoded })
+            anyhow::Ok((decoded, Some(walk)))
+        };
+        let (decoded, walk) = blocking(read).await?;
+        self.walk = walk;
+        Ok(Some(decoded))
     }
 }
 
-impl Branch {
-    fn of(node: TreeNode) -> Result<Self> {
-        let mut branch =
-            Self { children: node.l.iter().map(digest_of).collect(), records: Vec::new() };
-        let mut path = Vec::new();
-        for TreeEntry { p, k, v, t } in node.e {
+/// Goes through the records of our collections. Every call here blocks.
+struct Walk {
+    blocks: Blocks,
+    unvisited: Vec<Digest>,
+    visited: u64,
+    /// What is left of the present node, last first: how much of the previous path each entry shares,
+    /// the rest of its path, and its record.
+    entries: Vec<(usize, Box<[u8]>, Digest)>,
+    path: Vec<u8>,
+}
+
+impl Walk {
+    fn new(blocks: Blocks, root: Digest) -> Self {
+        Self { blocks, unvisited: vec![root], visited: 0, entries: Vec::new(), path: Vec::new() }
+    }
+
+    fn next(&mut self) -> Result<Option<(String, Block)>> {
+        loop {
+            let Some((shared, rest, record)) = self.entries.pop() else {
+                let Some(node) = self.unvisited.pop() else { return Ok(None) };
+                self.enter(&node)?;
+                continue;
+            };
             ensure!(
-                p <= path.len() && p + k.len() <= MAX_PATH_BYTES,
+                shared <= self.path.len() && shared + rest.len() <= MAX_PATH_BYTES,
                 "a path in the tree is malformed"
             );
-            path.truncate(p);
-            path.extend(k);
-            let path = String::from_utf8_lossy(&path);
+            self.path.truncate(shared);
+            self.path.extend(rest);
+            let path = String::from_utf8_lossy(&self.path);
             if path.split('/').next().is_some_and(is_ours) {
-                branch.records.push((path.into_owned(), digest_of(&v)));
+                return Ok(Some((
+                    path.into_owned(),
+                    self.blocks.find(&record)?.context(INCOMPLETE)?,
+                )));
             }
-            branch.children.extend(t.as_ref().map(digest_of));
         }
-        Ok(branch)
+    }
+
+    fn enter(&mut self, node: &Digest) -> Result<()> {
+        let block = self.blocks.find(node)?.filter(|block| block.kind == Kind::TreeNode);
+        let bytes = self.blocks.bytes(block.context(INCOMPLETE)?)?;
+        // A tree names each of its nodes once, so it cannot be longer than its file.
+        self.visited += bytes.len() as u64;
+        ensure!(self.visited <= self.blocks.node_bytes, "the tree names a node twice");
+        let TreeNode { l, e } = serde_ipld_dagcbor::from_slice(&bytes)?;
+        self.unvisited
+            .extend(l.iter().chain(e.iter().filter_map(|entry| entry.t.as_ref())).map(digest_of));
+        ensure!(self.unvisited.len() <= MAX_UNVISITED, "the tree is malformed");
+        self.entries
+            .extend(e.iter().rev().map(|entry| (entry.p, entry.k.into(), digest_of(&entry.v))));
+        self.path.clear();
+        Ok(())
     }
 }

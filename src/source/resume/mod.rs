@@ -85,6 +85,10 @@ impl Resume {
         self.progress.cursor.map(|_| self.progress.time)
     }
 
+    pub(super) fn last_event(&self) -> Option<(u64, Micros)> {
+        self.progress.cursor.zip(self.time())
+    }
+
     pub(super) fn hear(&mut self, dated: Option<Dated>) {
         dated.inspect(|&dated| self.dates.hear(dated));
     }

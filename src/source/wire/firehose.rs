@@ -87,7 +87,8 @@ pub fn unframe<'a, T: Deserialize<'a>>(
 }
 
 pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
-    unframe(message, &["#commit", "#sync", "#account", "#identity"], |kind, body: Body| {
+    let kinds = ["#commit", "#sync", "#account", "#identity", "#tombstone"];
+    unframe(message, &kinds, |kind, body: Body| {
         let (cursor, time) = (body.seq, body.time.as_deref().and_then(|time| time.parse().ok()));
         let commit = matches!(kind, "#commit" | "#sync").then(|| body.link()).flatten();
         let dated = time.map(|time| Dated::by(&body.did, time));
@@ -100,6 +101,15 @@ pub fn decode(message: &[u8], out: &mut Decoded) -> Result<Envelope> {
                     AccountStatus { active, status: body.status, time: None }
                         .event(&body.did, seen),
                 );
+            }
+            // The protocol's former word for a deletion, which arroba still sends.
+            ("#tombstone", _) => {
+                let deleted = AccountStatus {
+                    active: false,
+                    status: Some(Text("deleted".into())),
+                    time: None,
+                };
+                out.add(deleted.event(&body.did, seen));
             }
             _ => {}
         }

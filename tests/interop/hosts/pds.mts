@@ -26,8 +26,13 @@ export async function startPds(plc: TestPlc, dir: string) {
   });
 }
 
-export const pdsUrl = (pds: TestPds) => `http://${LOOPBACK}:${pds.port}`;
+/** What an account needs of its server, whichever program that is. */
+export type Server = { port: number; adminAuthHeaders(): Record<string, string> };
 
-export const xrpc = (pds: TestPds, method: string) => `${pdsUrl(pds)}/xrpc/com.atproto.${method}`;
+type Listener = Pick<Server, "port">;
 
-export const firehose = (pds: TestPds) => xrpc(pds, "sync.subscribeRepos").replace("http", "ws");
+export const pdsUrl = (pds: Listener) => `http://${LOOPBACK}:${pds.port}`;
+
+export const xrpc = (pds: Listener, method: string) => `${pdsUrl(pds)}/xrpc/com.atproto.${method}`;
+
+export const firehose = (pds: Listener) => xrpc(pds, "sync.subscribeRepos").replace("http", "ws");

@@ -17,18 +17,20 @@ async function ask(trial: Trial, accounts: Account[], wait: string) {
   return pairs.map(([actor, other], at) => ({ actor, other, match: matches.find(({ index }) => index === at) }));
 }
 
-/** Gives how many pairs are not known. Call it once the stream has caught up. */
+/** Gives how many pairs of active accounts are not known. Call it once the stream has caught up. */
 async function isNeverWrong(trial: Trial, accounts: Account[], wait: string) {
   const [facts, answers] = [trial.truth.facts(), await ask(trial, accounts, wait)];
   for (const { actor, other, match } of answers.filter((answer) => answer.match?.error !== "NotKnown")) {
-    for (const flag of FLAGS) {
-      // No server gives out the blocks of an inactive account.
-      if ((flag.startsWith("blocking") ? actor : other).status !== "active") continue;
+    // One block settles a pair, whatever else is not known.
+    const isSettled = FLAGS.some((flag) => match?.[flag]);
+    for (const flag of FLAGS.filter((each) => !isSettled || match?.[each])) {
       const fact = `${actor.did} ${flag} ${other.did}`;
       assert.equal(match?.[flag] === true, facts.has(fact), `${actor.name} ${flag} ${other.name}`);
     }
   }
-  return answers.filter(({ match }) => match?.error).length;
+  // No server gives out the blocks of an inactive account.
+  const isServed = ({ status }: Account) => status === "active";
+  return answers.filter(({ actor, other, match }) => match?.error && isServed(actor) && isServed(other)).length;
 }
 
 /** Waits until a block that this account makes now, and its removal, have come down the stream. */
@@ -64,7 +66,7 @@ export const onDemand: Scenario[] = [
       trial.truth.unserved.clear();
 
       const relay = trial.own(await Relay.start(...servers));
-      await trial.blocksieve.serve(relay.url, "--on-demand", ...trial.directory);
+      await trial.blocksieve.serve(relay.url, "--on-demand", "--strict", "--quiet-stream", ...trial.directory);
       for (const count of [3, 6, 9]) {
         // These are fetched while they change, and the next one while it is asked about.
         await Promise.all([activity.run(60), ask(trial, users.slice(0, count), "0s")]);
@@ -83,15 +85,19 @@ export const onDemand: Scenario[] = [
       const listener = servers[1].server.server!;
       listener.close();
       listener.closeAllConnections();
-      assert.equal(await isNeverWrong(trial, [mover, cutOff], "10s"), 3);
-      assert.ok((await isNeverWrong(trial, users, "10s")) > 0);
-      assert.ok((await trial.blocksieve.status()).accounts.unreachable > 0);
-      listener.listen(servers[1].port);
+      try {
+        assert.equal(await isNeverWrong(trial, [mover, cutOff], "10s"), 0, "the block that we hold settles it");
+        assert.ok((await isNeverWrong(trial, users, "10s")) > 0);
+        assert.ok((await trial.blocksieve.status()).accounts.unreachable > 0);
+      } finally {
+        listener.listen(servers[1].port);
+      }
 
       for (const user of activity.away) await user.restore();
       await settles();
-      await until("all are reached", async () => (await trial.blocksieve.status()).accounts.unreachable === 0);
-      await trial.agrees("in the end");
+      const all = [...users, mover, cutOff];
+      await until("all are reached", async () => (await isNeverWrong(trial, all, "10s")) === 0);
+      trial.compared = `${all.length ** 2} pairs`;
     },
   },
   {

@@ -156,9 +156,6 @@ impl Network {
 
 #[async_trait]
 impl Dialer for Network {
-    async fn is_pds(&self, _: &Endpoint) -> bool {
-        false
-    }
     async fn dial(&self, _: &Endpoint, cursor: Option<u64>) -> tungstenite::Result<Socket> {
         let (tip, oldest) = (self.hosts().log.len(), self.wire().oldest);
         let mut start = cursor.map_or(tip, |cursor| self.place_of(cursor));

@@ -61,7 +61,7 @@ fn json(status: u16, body: Value) -> anyhow::Result<reqwest::Response> {
 
 #[async_trait]
 impl Web for Network {
-    async fn get(&self, url: Url, _: bool) -> anyhow::Result<reqwest::Response> {
+    async fn get(&self, url: Url) -> anyhow::Result<reqwest::Response> {
         let parameter = |name: &str| {
             url.query_pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into_owned())
         };

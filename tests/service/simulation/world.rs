@@ -101,7 +101,7 @@ impl World {
                     resync_grace: Duration::from_secs(3),
                     directory: Some(Directory::Plc {
                         url: "https://directory".parse().unwrap(),
-                        is_private: false,
+                        is_private_network: false,
                     }),
                     web: Arc::new(self.network.clone()),
                     is_on_demand: self.is_on_demand,
