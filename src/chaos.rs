@@ -1,5 +1,4 @@
-//! Hooks for `scripts/chaos` and `scripts/simulate`. Without the `chaos` feature they compile to
-//! nothing.
+//! Hooks for `scripts/chaos` and `scripts/simulate`. In a release build they compile to nothing.
 
 use std::cell::Cell;
 
@@ -13,7 +12,7 @@ thread_local! {
 
 #[inline]
 fn simulated() -> Option<(i64, Instant)> {
-    if cfg!(feature = "chaos") { SIMULATED.get() } else { None }
+    if cfg!(debug_assertions) { SIMULATED.get() } else { None }
 }
 
 /// Work that usually has threads of its own stays on a simulation's, so that a seed fixes its order.
@@ -30,7 +29,7 @@ pub fn clock() -> Option<i64> {
     }
     static SHIFT: std::sync::LazyLock<Option<i64>> =
         std::sync::LazyLock::new(|| std::env::var("BLOCKSIEVE_CLOCK_SHIFT").ok()?.parse().ok());
-    let seconds = if cfg!(feature = "chaos") { (*SHIFT)? } else { None? };
+    let seconds = if cfg!(debug_assertions) { (*SHIFT)? } else { None? };
     Some(jiff::Timestamp::now().as_microsecond() + seconds * 1_000_000)
 }
 
@@ -38,7 +37,7 @@ pub fn clock() -> Option<i64> {
 /// passed for the Nth time.
 #[inline]
 pub fn crash_point(name: &str) {
-    if cfg!(feature = "chaos") {
+    if cfg!(debug_assertions) {
         use std::sync::atomic::{AtomicU32, Ordering};
         static PASSES: AtomicU32 = AtomicU32::new(0);
         if let Ok(setting) = std::env::var("BLOCKSIEVE_CRASH_AT")

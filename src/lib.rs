@@ -67,7 +67,7 @@ pub mod unstable {
         };
     }
 
-    #[cfg(feature = "chaos")]
+    #[cfg(debug_assertions)]
     pub mod chaos {
         pub use crate::chaos::SIMULATED;
     }

@@ -137,7 +137,7 @@ fn mention_unknown_variables() {
         // Kubernetes sets these for a service that is called blocksieve.
         let is_of_a_service =
             name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
-        let is_a_hook = cfg!(feature = "chaos")
+        let is_a_hook = cfg!(debug_assertions)
             && ["_CRASH_AT", "_CLOCK_SHIFT"].iter().any(|hook| name.ends_with(hook));
         if name.starts_with("BLOCKSIEVE_") && !is_of_a_service && !is_a_hook {
             tracing::warn!(

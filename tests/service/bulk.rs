@@ -92,7 +92,7 @@ async fn verify(instance: &Instance, edges: &str) {
     assert!(succeeded && output.contains(" 0 wrong"), "{output}");
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_killed_load_gives_no_answers_until_it_is_resumed() {
     let input = varied_input();
@@ -299,7 +299,7 @@ async fn rows_too_long_for_a_batch_are_loaded_on_cql() {
     assert_eq!(site.exported(&[]).await.iter().filter(|line| line.contains(&stored)).count(), 30);
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_resumed_load_begins_again_if_its_input_has_changed_anywhere() {
     let rows = (0..5000).map(|n| format!("block,did:web:a{n},did:web:old{n:04},r\n"));
@@ -322,7 +322,7 @@ async fn a_resumed_load_begins_again_if_its_input_has_changed_anywhere() {
     }
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test(flavor = "multi_thread")]
 async fn an_abandoned_loads_folder_is_removed() {
     let site = Site::embedded().await;
@@ -336,7 +336,7 @@ async fn an_abandoned_loads_folder_is_removed() {
     assert!(!site.path().join("load").exists());
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a CQL server; use scripts/test"]
 async fn a_replica_finishes_the_backfill_of_a_killed_writer_on_cql() {

@@ -187,7 +187,7 @@ async fn a_clean_stop_writes_no_padding() {
     assert!(bytes < 16 << 20, "{bytes}");
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test]
 async fn a_kill_during_the_first_start_leaves_a_directory_that_opens() {
     for point in ["mid-flush:1", "mid-setup:1", "mid-setup:2", "mid-setup:3"] {

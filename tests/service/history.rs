@@ -191,7 +191,7 @@ async fn expired_segments_are_erased() {
     assert_eq!(changes(&site.serve(&FLAGS).await, "").await, [""; 0]);
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test]
 async fn a_kill_while_a_segment_closes_loses_and_repeats_nothing() {
     let site = Site::embedded().await;

@@ -106,7 +106,7 @@ async fn a_deletion_takes_a_block_that_jetstream_saw_late() {
     assert_eq!(scene.flags("a", "b").await, "");
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test]
 async fn a_reactivation_counts_though_our_clock_is_30_hours_behind() {
     let (site, stream) = (Site::embedded().await, Replay::new(V1).await);

@@ -50,7 +50,7 @@ mod restart;
 mod resyncs;
 mod server_habits;
 mod shares;
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 mod simulation;
 mod socket;
 mod store_faults;

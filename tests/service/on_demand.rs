@@ -276,7 +276,7 @@ async fn a_fetch_replaces_what_a_stream_ahead_of_our_clock_has_dated() {
     assert_eq!(flags(&instance, "v", "old").await, "");
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test]
 async fn an_account_that_nobody_asks_about_for_30_days_is_dropped() {
     let (site, stream) = (Site::embedded().await, Replay::new(V2).await);

@@ -67,7 +67,7 @@ async fn neither_a_start_nor_a_lost_connection_writes_old_entries_again() {
     assert_eq!(scene.get("/v1/blocks?subject=did:web:b").await["blocks"], json!([]));
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a CQL server; use scripts/test"]
 async fn a_writer_whose_clock_is_days_ahead_goes_by_the_stores() {

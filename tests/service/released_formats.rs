@@ -192,7 +192,7 @@ async fn a_sweep_that_a_release_left_unfinished_is_finished_on_cql() {
     );
 }
 
-#[cfg(feature = "chaos")]
+#[cfg(debug_assertions)]
 #[tokio::test]
 async fn an_upgrade_survives_a_kill_at_each_step() {
     let release = fixture_path("releases/0.1.0");
