@@ -1,6 +1,6 @@
 //! Why there is no answer.
 
-use crate::{coverage::Caveats, store::StoreError};
+use crate::{graph::Caveats, store::StoreError};
 
 /// There is no answer. Never read this as "not blocked".
 #[derive(Clone, Debug, thiserror::Error)]

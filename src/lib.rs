@@ -10,6 +10,7 @@
 pub mod filter;
 
 mod backoff;
+mod blocking;
 mod chaos;
 mod checked_file;
 #[cfg(feature = "server")]
@@ -21,6 +22,7 @@ mod error;
 mod format;
 mod gate;
 mod graph;
+mod holdings;
 mod ingest;
 #[cfg(feature = "server")]
 mod insight;
@@ -39,10 +41,10 @@ mod store;
 #[cfg(feature = "server")]
 mod typed;
 
-pub use coverage::Caveats;
 pub use error::{Cause, Error, ErrorKind, Missing};
-pub use graph::Flags;
-pub use sieve::{Ask, Builder, Checked, Match, Sieve};
+pub use graph::{Caveats, Flags};
+pub use node::Builder;
+pub use sieve::{Ask, Checked, Match, Sieve};
 pub use store::{ScyllaOptions, Tls};
 
 /// For this package's own binary, tests and benchmarks. Any release may change any of it.
@@ -62,8 +64,9 @@ pub mod unstable {
 
     pub mod app {
         pub use crate::{
-            node::{Node, NodeOptions, Sources},
+            node::{Node, NodeOptions, Settings, Sources},
             server::Service,
+            sieve::Extent,
         };
     }
 

@@ -6,9 +6,8 @@ use anyhow::{Context, Result};
 use url::Url;
 
 use super::{
-    node::NetworkArgs,
     target::{Target, TargetArgs, print_causes, progress_bar},
-    values::{http_url, secret},
+    values::http_url,
 };
 use crate::{
     graph::Did,
@@ -18,7 +17,8 @@ use crate::{
         bulk::logging_progress,
         fetcher::Fetching,
     },
-    node::{PUBLIC_DIRECTORY, is_private},
+    node::{Network, PUBLIC_DIRECTORY, is_private},
+    private::secret,
     source::{
         accounts::{Directory, Internet},
         xrpc::{Redirects, Remote},
@@ -57,7 +57,7 @@ pub struct BackfillArgs {
     #[arg(long)]
     no_disk_check: bool,
     #[command(flatten)]
-    network: NetworkArgs,
+    network: Network,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -90,7 +90,7 @@ pub async fn backfill(args: BackfillArgs) -> Result<()> {
             }
             None => {
                 let url = args.pds.context("give --jetstream or --pds")?;
-                let NetworkArgs { directory, private_network } = args.network;
+                let Network { directory, private_network } = args.network;
                 // A private network's DIDs are never sent to the public directory unasked.
                 let plc = directory.as_deref().or((!is_private(&url)).then_some(PUBLIC_DIRECTORY));
                 let plc =

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    query::{items, text},
+    table::{items, text},
     values::http_url,
 };
 use crate::{
-    coverage::Caveats,
     format::json::Spelt,
-    graph::{Event, ListUri, Notes},
+    graph::{Caveats, Event, ListUri, Notes},
+    server::http::types::{ResolveQuery, Resolved, Status},
     source::{
         Sink,
         xrpc::{self, Redirects, Refusal, Remote},
@@ -59,14 +59,9 @@ impl ServerArgs {
             Name::Did(did) => did,
             Name::Handle(handle) => {
                 let client = self.client()?;
-                text(
-                    &client
-                        .json(
-                            client.request(Method::GET, "/v1/resolve").query(&[("handle", handle)]),
-                        )
-                        .await?["did"],
-                )
-                .parse()?
+                let request =
+                    client.request(Method::GET, "/v1/resolve").query(&ResolveQuery { handle });
+                client.reply::<Resolved>(request).await?.did.parse()?
             }
         };
         Ok((did.to_string(), list.map(|rkey| ListUri::new(&did, &rkey).to_string())))
@@ -83,7 +78,7 @@ pub struct Client {
     allow: Option<String>,
     dropped: Arc<AtomicU64>,
     /// The caveats that the person has been told of.
-    told: Arc<Mutex<Vec<Value>>>,
+    told: Arc<Mutex<Vec<String>>>,
 }
 
 impl Client {
@@ -101,15 +96,27 @@ impl Client {
         self.request(method, path).query(&[("allow", &self.allow)])
     }
 
+    pub fn keep_quiet_about(&mut self, caveats: Caveats) {
+        self.told
+            .lock()
+            .expect("never held across a panic")
+            .extend(caveats.names().map(Into::into));
+    }
+
     /// Prints a reply's new caveats apart from the answers, which scripts read a line at a time.
     pub fn tell_caveats(&self, reply: &Value) {
         let told = &mut *self.told.lock().expect("never held across a panic");
-        for name in items(&reply["caveats"]) {
-            if !told.contains(name) {
-                eprintln!("caveat    {}", Caveats::meaning(text(name)));
-                told.push(name.clone());
+        for name in items(&reply["caveats"]).iter().map(text) {
+            if told.iter().all(|known| known != name) {
+                eprintln!("caveat    {}", Caveats::meaning(name));
+                told.push(name.into());
             }
         }
+    }
+
+    /// The reply to a read, whose caveats the person has been told.
+    pub async fn answer(&self, request: RequestBuilder) -> Result<Value> {
+        self.json(request).await.inspect(|reply| self.tell_caveats(reply))
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -131,6 +138,13 @@ impl Client {
     }
 
     pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+        self.reply(request).await
+    }
+
+    pub async fn reply<T: serde::de::DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T> {
         xrpc::json(self.send(request).await?).await
     }
 
@@ -139,18 +153,18 @@ impl Client {
         self.server.json(request).await.map_err(in_words)
     }
 
-    pub async fn status(&self) -> Result<Value> {
-        self.json(self.request(Method::GET, "/v1/status")).await
+    pub async fn status(&self) -> Result<Status> {
+        self.reply(self.request(Method::GET, "/v1/status")).await
     }
 
     /// Waits until the instance has its stream up to `cursor`, or a backfill.
     pub async fn wait_until_loaded(&self, cursor: u64) -> Result<()> {
         loop {
             let status = self.status().await?;
-            let is_behind = status["sources"].get(0).is_some_and(|stream| {
-                stream["cursor"].as_str().and_then(|stored| stored.parse().ok()) < Some(cursor)
+            let is_behind = status.sources.first().is_some_and(|stream| {
+                stream.cursor.as_ref().and_then(|stored| stored.parse().ok()) < Some(cursor)
             });
-            if !is_behind || status["coverage"]["backfilled"] == true {
+            if !is_behind || status.coverage.backfilled {
                 return Ok(());
             }
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
@@ -159,16 +173,9 @@ impl Client {
 
     pub async fn wait_until_ready(&self) -> Result<()> {
         loop {
-            let status = self.status().await?;
-            if status["ready"] == true {
-                return Ok(());
-            }
+            let Some(cause) = self.status().await?.not_ready else { return Ok(()) };
             // Only an operator can end this one.
-            anyhow::ensure!(
-                !text(&status["notReady"]).contains("--declare-complete"),
-                "{}",
-                text(&status["notReady"])
-            );
+            anyhow::ensure!(!cause.contains("--declare-complete"), "{cause}");
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
     }

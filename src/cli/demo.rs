@@ -5,7 +5,7 @@ use std::{io::Write, net::SocketAddr};
 use anyhow::{Context, Result};
 use indicatif::HumanCount;
 
-use super::{ServeArgs, client::Client, node::from_flags, serve::shutdown_signal};
+use super::{ServeArgs, client::Client, serve::shutdown_signal, values::from_flags};
 use crate::{
     graph::Flags,
     ingest::backfill::declare_complete,

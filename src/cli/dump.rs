@@ -17,10 +17,9 @@ use tokio_util::{
 
 use super::{client::Client, target::TargetArgs};
 use crate::{
-    coverage::Caveats,
     dump::{self, Line},
     format::json::Spelt,
-    graph::Event,
+    graph::{Caveats, Event},
     ingest::export::Opening,
     log::Recovery,
 };

@@ -8,22 +8,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use reqwest::Method;
-use serde::Serialize;
 use serde_json::Value;
 
 use super::{
     client::{Client, ServerArgs},
-    naming::Printing,
-    query::{items, text},
-    table::{Columns, Format, inert},
-    values::duration,
+    naming::{Layout, Printing},
+    table::{Columns, Format, inert, items, text},
 };
 use crate::{
     graph::Micros,
-    insight::history::{Action, Kind},
+    server::http::types::{Filters, Paging, SummaryQuery},
 };
-
-const PAGE: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -48,41 +43,12 @@ pub struct HistoryArgs {
     /// Copy all of the instance's history into this folder instead; needs the `admin` scope too
     #[arg(long, value_name = "DIR", conflicts_with_all = ["summary", "follow"])]
     backup: Option<PathBuf>,
-    /// How many accounts and lists a summary ranks
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    top: u32,
-    /// The length of a summary's buckets
-    #[arg(long, value_name = "TIME", default_value = "1h")]
-    bucket: String,
+    #[command(flatten)]
+    summary_query: SummaryQuery,
     #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
     server: ServerArgs,
-}
-
-#[derive(clap::Args, Serialize)]
-struct Filters {
-    /// Who made the change
-    #[arg(long, value_name = "ACCOUNT")]
-    actor: Option<String>,
-    /// Whom it was about
-    #[arg(long, value_name = "ACCOUNT")]
-    subject: Option<String>,
-    /// A list's items and subscriptions
-    #[arg(long, value_name = "URI")]
-    list: Option<String>,
-    /// The kind of record
-    #[arg(long)]
-    kind: Option<Kind>,
-    /// Only adds, or only removes
-    #[arg(long)]
-    action: Option<Action>,
-    /// From this time on: RFC 3339, or a span before now such as 24h
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    from: Option<String>,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    to: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -108,15 +74,6 @@ impl Part {
             Self::Subscribers => ("Lists that gained subscribers", "listsBySubscribers", LISTS),
         }
     }
-}
-
-fn time(text: &str) -> Result<String, &'static str> {
-    let time = text
-        .parse::<Micros>()
-        .ok()
-        .or_else(|| duration(text).ok().map(|span| Micros::now().minus(span)));
-    time.map(|time| time.to_string())
-        .ok_or("expected a time with a zone, such as 2026-01-31T14:00:00Z, or a span such as 24h")
 }
 
 pub async fn history(mut args: HistoryArgs) -> Result<()> {
@@ -153,31 +110,23 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
         let nothing = client.json(request().query(&[("to", "0001-01-01T00:00:00Z")])).await?;
         cursor = nothing["tail"].as_str().map(Into::into);
     }
-    let mut is_first = true;
+    let layout = Layout { field: "changes", columns, accounts: &["actor", "subject"] };
+    let (mut table, mut is_following) = (args.printing.table(client, layout), false);
     while left > 0 {
-        let page = request().query(&args.filters).query(&[("limit", left.min(PAGE))]);
-        let page = page.query(&[
-            ("cursor", cursor.as_deref()),
-            ("wait", (args.follow && !is_first).then_some("30s")),
-        ]);
-        let reply = if args.follow && !is_first {
-            client.json_with_retries(page).await?
+        let paging = Paging { limit: Some(left.min(Paging::MOST)), cursor };
+        let page = request().query(&args.filters).query(&paging);
+        let reply = if is_following {
+            client.json_with_retries(page.query(&[("wait", "30s")])).await?
         } else {
             client.json(page).await?
         };
+        is_following = args.follow;
         client.tell_caveats(&reply);
         if reply["missed"] != warned {
             warn_of_missed(&reply);
             warned = reply["missed"].clone();
         }
-        args.printing
-            .print(
-                client,
-                (columns, &["actor", "subject"]),
-                items(&reply["changes"]),
-                std::mem::take(&mut is_first),
-            )
-            .await?;
+        table.print(items(&reply["changes"])).await?;
         cursor = reply["cursor"]
             .as_str()
             .or(reply["tail"].as_str().filter(|_| args.follow))
@@ -190,10 +139,7 @@ async fn print_changes(client: &Client, args: &HistoryArgs) -> Result<()> {
 
 async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
     let request = client.read(Method::GET, "/v1/history/summary").query(&args.filters);
-    let reply = client
-        .json(request.query(&[("bucket", &args.bucket), ("top", &args.top.to_string())]))
-        .await?;
-    client.tell_caveats(&reply);
+    let reply = client.answer(request.query(&args.summary_query)).await?;
     warn_of_missed(&reply);
     let wanted = match (args.table, args.printing.format) {
         (None, Format::Json) => return Ok(writeln!(stdout(), "{}", inert(reply))?),
@@ -209,9 +155,13 @@ async fn summarise(client: &Client, args: &HistoryArgs) -> Result<()> {
         if wanted.is_none() {
             writeln!(stdout(), "{}{title}", if at > 0 { "\n" } else { "" })?;
         }
-        let accounts =
-            Vec::from_iter(["actor", "subject"].into_iter().filter(|name| *name == columns[0].0));
-        args.printing.print(client, (columns, &accounts), items(&reply[field]), true).await?;
+        let accounts: &[_] = match columns[0].0 {
+            "actor" => &["actor"],
+            "subject" => &["subject"],
+            _ => &[],
+        };
+        let mut table = args.printing.table(client, Layout { field, columns, accounts });
+        table.print(items(&reply[field])).await?;
     }
     Ok(())
 }

@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use reqwest::Method;
+use serde::Serialize;
 
 use super::{
-    client::{Client, ServerArgs},
-    naming::Printing,
-    query::items,
-    table::Columns,
+    client::ServerArgs,
+    naming::{Layout, Printing},
+    table::{Columns, items},
 };
-
-const PAGE: usize = 1000;
+use crate::server::http::types::{BlocksQuery, CountsQuery, ListQuery, ListsQuery, Paging};
 
 #[derive(clap::Args)]
 pub struct OutputArgs {
@@ -72,22 +71,29 @@ pub struct CountsArgs {
     server: ServerArgs,
 }
 
-/// `end` is the account's part in the blocks: `actor` or `subject`.
-pub async fn blocks(AccountArgs { account, output }: AccountArgs, end: &str) -> Result<()> {
-    let columns = &[("actor", 32), ("subject", 32), ("createdAt", 27), ("uri", 0)];
-    let did = output.server.account(&account).await?;
-    print_pages(
-        output,
-        ("/v1/blocks", end, &did),
-        "blocks",
-        (columns, &[if end == "actor" { "subject" } else { "actor" }]),
-    )
-    .await
+const BLOCK_COLUMNS: Columns = &[("actor", 32), ("subject", 32), ("createdAt", 27), ("uri", 0)];
+
+pub async fn blocks(AccountArgs { account, output }: AccountArgs) -> Result<()> {
+    let query = BlocksQuery { actor: Some(output.server.account(&account).await?), subject: None };
+    let layout = Layout { field: "blocks", columns: BLOCK_COLUMNS, accounts: &["subject"] };
+    print_pages(output, "/v1/blocks", query, layout).await
+}
+
+pub async fn blockers(AccountArgs { account, output }: AccountArgs) -> Result<()> {
+    let query = BlocksQuery { actor: None, subject: Some(output.server.account(&account).await?) };
+    let layout = Layout { field: "blocks", columns: BLOCK_COLUMNS, accounts: &["actor"] };
+    print_pages(output, "/v1/blocks", query, layout).await
 }
 
 pub async fn lists(
     ListsArgs { member, subscriber, owner, search, output }: ListsArgs,
 ) -> Result<()> {
+    let mut query = ListsQuery { member, subscriber, owner, q: search, list: None };
+    for account in
+        [&mut query.member, &mut query.subscriber, &mut query.owner].into_iter().flatten()
+    {
+        *account = output.server.account(account).await?;
+    }
     let columns = &[
         ("uri", 71),
         ("inForce", 7),
@@ -96,20 +102,14 @@ pub async fn lists(
         ("purpose", 33),
         ("name", 0),
     ];
-    let accounts = [("member", member), ("subscriber", subscriber), ("owner", owner)];
-    let (selector, value) =
-        match accounts.into_iter().find_map(|(selector, account)| Some((selector, account?))) {
-            Some((selector, account)) => (selector, output.server.account(&account).await?),
-            None => ("q", search.unwrap_or_default()),
-        };
-    print_pages(output, ("/v1/lists", selector, &value), "lists", (columns, &[])).await
+    print_pages(output, "/v1/lists", query, Layout { field: "lists", columns, accounts: &[] }).await
 }
 
-/// `name` is `members` or `subscribers`.
-pub async fn of_list(ListArgs { list, output }: ListArgs, name: &str) -> Result<()> {
+/// `field` is `members` or `subscribers`.
+pub async fn of_list(ListArgs { list, output }: ListArgs, field: &'static str) -> Result<()> {
     let columns = &[("did", 32), ("createdAt", 27), ("uri", 0)];
-    print_pages(output, (&format!("/v1/lists/{name}"), "list", &list), name, (columns, &["did"]))
-        .await
+    let layout = Layout { field, columns, accounts: &["did"] };
+    print_pages(output, &format!("/v1/lists/{field}"), ListQuery { list }, layout).await
 }
 
 pub async fn counts(CountsArgs { accounts, printing, server }: CountsArgs) -> Result<()> {
@@ -117,9 +117,8 @@ pub async fn counts(CountsArgs { accounts, printing, server }: CountsArgs) -> Re
     let mut rows = Vec::new();
     for account in &accounts {
         let did = server.account(account).await?;
-        let mut row =
-            client.json(client.read(Method::GET, "/v1/counts").query(&[("did", &did)])).await?;
-        client.tell_caveats(&row);
+        let query = CountsQuery { did: did.clone() };
+        let mut row = client.answer(client.read(Method::GET, "/v1/counts").query(&query)).await?;
         if row["capped"] == true {
             eprintln!("note: {did} is on over 100,000 lists, and only those are counted");
         }
@@ -127,26 +126,26 @@ pub async fn counts(CountsArgs { accounts, printing, server }: CountsArgs) -> Re
         rows.push(row);
     }
     let columns = &[("did", 32), ("blocking", 9), ("blockedBy", 9), ("blockedByList", 0)];
-    printing.print(&client, (columns, &["did"]), &rows, true).await
+    printing.table(&client, Layout { field: "", columns, accounts: &["did"] }).print(&rows).await
 }
 
 async fn print_pages(
     output: OutputArgs,
-    (path, selector, value): (&str, &str, &str),
-    field: &str,
-    columns: (Columns<'_>, &[&str]),
+    path: &str,
+    query: impl Serialize,
+    layout: Layout,
 ) -> Result<()> {
-    let (client, mut left, mut cursor): (Client, _, Option<String>) =
-        (output.server.client()?, output.limit.unwrap_or(usize::MAX), None);
+    let client = output.server.client()?;
+    let mut table = output.printing.table(&client, layout);
+    let (mut left, mut cursor) = (output.limit.unwrap_or(usize::MAX), None);
     while left > 0 {
-        let request = client.read(Method::GET, path).query(&[(selector, value)]);
-        let reply = client
-            .json(request.query(&[("limit", left.min(PAGE))]).query(&[("cursor", &cursor)]))
-            .await?;
-        client.tell_caveats(&reply);
-        output.printing.print(&client, columns, items(&reply[field]), cursor.is_none()).await?;
+        let paging = Paging { limit: Some(left.min(Paging::MOST)), cursor };
+        let reply =
+            client.answer(client.read(Method::GET, path).query(&query).query(&paging)).await?;
+        let rows = items(&reply[layout.field]);
+        table.print(rows).await?;
         cursor = reply["cursor"].as_str().map(Into::into);
-        left = if cursor.is_some() { left.saturating_sub(items(&reply[field]).len()) } else { 0 };
+        left = if cursor.is_some() { left.saturating_sub(rows.len()) } else { 0 };
     }
     Ok(())
 }

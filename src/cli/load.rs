@@ -18,11 +18,10 @@ use tokio::{
 use super::{
     client::{Client, ServerArgs},
     demo::NetworkArgs,
-    query::{flags, items},
-    values::duration,
 };
 use crate::{
-    graph::Flags,
+    graph::{Flags, parse_span},
+    server::http::types::CheckReply,
     sim::{Network, Oracle},
 };
 
@@ -33,7 +32,7 @@ const MOST_PREPARED_PAIRS: usize = 10_000_000;
 #[command(after_help = "Example, beside `blocksieve demo`:\n  blocksieve load --duration 5s")]
 pub struct LoadArgs {
     /// How long each of the two phases runs
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_span)]
     duration: Duration,
     /// Pages a second in the latency phase [default: half of the measured throughput]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -92,11 +91,11 @@ pub async fn load(args: LoadArgs) -> Result<()> {
     let paced = phase(&client, &questions, args.connections, args.duration, Some(rate)).await?;
     let after = client.status().await?;
 
-    let grown = |name: &str| {
-        after["lookups"][name].as_f64().unwrap_or(0.0)
-            - before["lookups"][name].as_f64().unwrap_or(0.0)
-    };
-    let (pages, pairs) = (flat_out.micros.len() + paced.micros.len(), grown("pairs").max(1.0));
+    let (before, after) = (before.lookups, after.lookups);
+    let pairs = after.pairs.saturating_sub(before.pairs).max(1) as f64;
+    let store_pairs = after.store_pairs.saturating_sub(before.store_pairs) as f64;
+    let store_reads = after.store_reads.saturating_sub(before.store_reads) as f64;
+    let pages = flat_out.micros.len() + paced.micros.len();
     let millis = |quantile| paced.micros.value_at_quantile(quantile) as f64 / 1000.0;
     let (wrong, failed) = (flat_out.wrong + paced.wrong, flat_out.failed + paced.failed);
     println!(
@@ -115,9 +114,9 @@ pub async fn load(args: LoadArgs) -> Result<()> {
     );
     println!(
         "store       {:.3}% of pairs skipped it; {:.4} reads a pair, {:.2} a page",
-        100.0 * (1.0 - grown("storePairs") / pairs),
-        grown("storeReads") / pairs,
-        grown("storeReads") / pairs * length as f64,
+        100.0 * (1.0 - store_pairs / pairs),
+        store_reads / pairs,
+        store_reads / pairs * length as f64,
     );
     println!("answers     {} pages checked, {wrong} wrong, {failed} failed", HumanCount(pages));
     ensure!(
@@ -164,7 +163,8 @@ async fn phase(
                         outcome.micros.record(due.elapsed().as_micros() as u64)?;
                     }
                     Err(error) => {
-                        (outcome.failed, outcome.last_failure) = (outcome.failed + 1, Some(error))
+                        outcome.failed += 1;
+                        outcome.last_failure = Some(error);
                     }
                 }
             }
@@ -197,10 +197,8 @@ fn pace(began: Instant, length: Duration, rate: u32) -> mpsc::Receiver<Instant> 
 }
 
 async fn ask(client: &Client, question: &Question) -> Result<bool> {
-    let reply =
-        client.json(client.request(Method::POST, "/v1/check").body(question.body.clone())).await?;
-    let matches = items(&reply["matches"])
-        .iter()
-        .map(|found| (found["index"].as_u64().unwrap_or(u64::MAX) as usize, flags(found)));
+    let request = client.request(Method::POST, "/v1/check").body(question.body.clone());
+    let reply: CheckReply = client.reply(request).await?;
+    let matches = reply.matches.iter().map(|found| (found.index, found.flags()));
     Ok(matches.eq(question.matches.iter().copied()))
 }

@@ -1,18 +1,19 @@
 //! The command line: parse, call, print.
 
 mod backfill;
+mod check;
 mod client;
 mod demo;
 mod dump;
 mod export;
+mod help;
 mod history;
 mod import;
 mod listings;
 mod load;
 mod naming;
-mod node;
-mod query;
 mod serve;
+mod status;
 mod store;
 mod table;
 mod target;
@@ -25,11 +26,11 @@ use std::{
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum, parser::ValueSource};
-pub use node::from_flags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use serve::ServeArgs;
 use tracing::Level;
 use tracing_subscriber::{EnvFilter, filter::Targets, prelude::*};
+pub use values::from_flags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -85,7 +86,7 @@ enum Command {
     /// Create or upgrade a ScyllaDB keyspace
     Migrate(store::MigrateArgs),
     /// Ask a running instance about accounts
-    Check(query::CheckArgs),
+    Check(check::CheckArgs),
     /// List the accounts that block an account directly
     Blockers(listings::AccountArgs),
     /// List the accounts that an account blocks directly
@@ -101,7 +102,7 @@ enum Command {
     /// List changes to public edges, from an instance that runs with --history
     History(Box<history::HistoryArgs>),
     /// Show a running instance's state
-    Status(query::StatusArgs),
+    Status(status::StatusArgs),
     /// Load-test an instance that holds the synthetic network, checking every answer
     Load(load::LoadArgs),
     /// Serve the synthetic network as a stream, or print it
@@ -122,9 +123,8 @@ fn command() -> clap::Command {
         }
         None => arg,
     };
-    Cli::command()
-        .mut_args(with_variable)
-        .mut_subcommands(|command| command.mut_args(with_variable))
+    let command = Cli::command().mut_args(with_variable);
+    help::arrange(command.mut_subcommands(|command| command.mut_args(with_variable)))
 }
 
 /// A mistyped variable would otherwise leave its setting at the default without a word.
@@ -226,15 +226,15 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Dump(args) => dump::dump(args).await?,
         Command::Export(args) => export::export(args).await?,
         Command::Migrate(args) => store::migrate(args).await?,
-        Command::Check(args) => return query::check(args).await,
-        Command::Blockers(args) => listings::blocks(args, "subject").await?,
-        Command::Blocks(args) => listings::blocks(args, "actor").await?,
+        Command::Check(args) => return check::check(args).await,
+        Command::Blockers(args) => listings::blockers(args).await?,
+        Command::Blocks(args) => listings::blocks(args).await?,
         Command::Lists(args) => listings::lists(args).await?,
         Command::Members(args) => listings::of_list(args, "members").await?,
         Command::Subscribers(args) => listings::of_list(args, "subscribers").await?,
         Command::Counts(args) => listings::counts(args).await?,
         Command::History(args) => history::history(*args).await?,
-        Command::Status(args) => query::status(args).await?,
+        Command::Status(args) => status::status(args).await?,
         Command::Load(args) => load::load(args).await?,
         Command::Simulate(args) => demo::simulate(args).await?,
         Command::Completions { shell } => {

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::{
     client::Client,
-    query::{items, text},
-    table::{Columns, Format, print_rows},
+    table::{Columns, Format, print_header, print_rows, text},
 };
+use crate::server::http::types::{Named, Names};
 
 const AT_ONCE: usize = 100;
 const HANDLE_WIDTH: usize = 28;
@@ -25,63 +25,84 @@ pub struct Printing {
     no_handles: bool,
 }
 
-impl Printing {
-    /// `accounts` are the columns that may hold a DID. In CSV the new columns come last, so that the others keep their places.
-    pub async fn print(
-        self,
-        client: &Client,
-        (columns, accounts): (Columns<'_>, &[&str]),
-        rows: &[Value],
-        with_header: bool,
-    ) -> Result<()> {
-        let (accounts, mut rows, mut names) =
-            (if self.no_handles { &[] } else { accounts }, rows.to_vec(), HashMap::new());
-        let dids = rows.iter().flat_map(|row| accounts.iter().map(|column| text(&row[column])));
-        let dids = Vec::from_iter(BTreeSet::from_iter(
-            dids.filter(|name| name.starts_with("did:")).map(|did| ("did", did)),
-        ));
-        for dids in dids.chunks(AT_ONCE) {
-            let reply = client.json(client.request(Method::GET, "/v1/names").query(dids)).await?;
-            names.extend(
-                items(&reply["accounts"])
-                    .iter()
-                    .map(|named| (text(&named["did"]).to_owned(), named.clone())),
-            );
-        }
+/// How a reply's rows are shown.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The reply's field that holds them.
+    pub field: &'static str,
+    pub columns: Columns<'static>,
+    /// The columns that may hold a DID.
+    pub accounts: &'static [&'static str],
+}
 
+pub struct Table<'a> {
+    client: &'a Client,
+    format: Format,
+    layout: Layout,
+    has_begun: bool,
+}
+
+impl Printing {
+    pub fn table(self, client: &Client, mut layout: Layout) -> Table<'_> {
+        if self.no_handles {
+            layout.accounts = &[];
+        }
+        Table { client, format: self.format, layout, has_begun: false }
+    }
+}
+
+impl Table<'_> {
+    /// Prints more rows. In CSV the new columns come last, so that the others keep their places.
+    pub async fn print(&mut self, rows: &[Value]) -> Result<()> {
+        let (names, mut rows) = (self.names(rows).await?, rows.to_vec());
         let field = |column: &str, what: &str| {
             if column == "did" { what.to_lowercase() } else { format!("{column}{what}") }
         };
-        let added = Vec::from_iter(
-            accounts
-                .iter()
-                .map(|column| (*column, field(column, "Handle"), field(column, "Status"))),
-        );
-        let mut columns = columns.to_vec();
+        let added = self
+            .layout
+            .accounts
+            .iter()
+            .map(|column| (*column, field(column, "Handle"), field(column, "Status")));
+        let (added, mut columns) = (Vec::from_iter(added), self.layout.columns.to_vec());
+        let is_table = self.format == Format::Table;
         for (column, handle, status) in &added {
             for row in &mut rows {
                 let Some(named) = names.get(text(&row[column])) else { continue };
-                (row[handle], row[status]) = (named["handle"].clone(), named["status"].clone());
-                if self.format == Format::Table && named["status"] != "active" {
+                row[handle] = named.handle.clone().into();
+                row[status] = named.status.clone().into();
+                if is_table && named.status != "active" {
                     row[handle] =
-                        format!("{} ({})", text(&named["handle"]), text(&named["status"]))
-                            .trim_start()
-                            .into();
+                        format!("{} ({})", text(&row[handle]), named.status).trim_start().into();
                 }
             }
-            match columns
-                .iter()
-                .position(|known| known.0 == *column)
-                .filter(|_| self.format == Format::Table)
-            {
-                Some(at) => {
+            match columns.iter().position(|known| known.0 == *column) {
+                Some(at) if is_table => {
                     // The last column has no width of its own.
                     let width = std::mem::replace(&mut columns[at].1, 32);
                     columns.insert(at + 1, (handle, if width == 0 { 0 } else { HANDLE_WIDTH }));
                 }
-                None => columns.extend([(&**handle, 0), (&**status, 0)]),
+                _ => columns.extend([(&**handle, 0), (&**status, 0)]),
             }
         }
-        print_rows(self.format, &columns, &rows, with_header)
+        if !std::mem::replace(&mut self.has_begun, true) {
+            print_header(self.format, &columns)?;
+        }
+        print_rows(self.format, &columns, &rows)
+    }
+
+    async fn names(&self, rows: &[Value]) -> Result<HashMap<String, Named>> {
+        let cells = rows
+            .iter()
+            .flat_map(|row| self.layout.accounts.iter().map(|column| text(&row[column])));
+        let dids = BTreeSet::from_iter(cells.filter(|name| name.starts_with("did:")));
+        let mut names = HashMap::new();
+        for query in Vec::from_iter(dids.into_iter().map(|did| ("did", did))).chunks(AT_ONCE) {
+            let reply: Names = self
+                .client
+                .reply(self.client.request(Method::GET, "/v1/names").query(query))
+                .await?;
+            names.extend(reply.accounts.into_iter().map(|named| (named.did.clone(), named)));
+        }
+        Ok(names)
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,16 +17,16 @@ use tokio::{
 };
 use url::Url;
 
-use super::{
-    node::NodeArgs,
-    values::{duration, http_url, secret},
-};
+use super::{store::StoreArgs, values::http_url};
 use crate::{
+    graph::parse_span,
     insight::history::HistoryOptions,
+    node::{NodeOptions, Settings},
+    private::secret,
     server::{
         Options, Service,
         dataplane::{self, Mode, Version},
-        http::{Access, Limits, SPARE_CONNECTIONS, Tokens},
+        http::{Access, Api, Limits, SPARE_CONNECTIONS, Tokens},
         listener::{Address, Listener, bind},
     },
     source::{
@@ -39,8 +40,9 @@ const OTHER_DESCRIPTORS: usize = 48;
 
 const EXAMPLES: &str = "\
 Examples:
-  blocksieve serve --backfill --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
-  BLOCKSIEVE_TOKENS=\"$TOKEN:check,mutes\" blocksieve serve --listen 0.0.0.0:2490 --store scylla://db:9042/blocksieve";
+  blocksieve serve --on-demand --stream wss://…
+  blocksieve serve --backfill --api-key-file key --stream wss://…
+  blocksieve serve --listen 0.0.0.0:2490 --tokens-file tokens --store scylla://db:9042/blocksieve";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -58,7 +60,9 @@ pub struct ServeArgs {
     #[arg(long, value_name = "URL", value_parser = http_url())]
     advertise: Option<Url>,
     #[command(flatten)]
-    node: NodeArgs,
+    settings: Settings,
+    #[command(flatten)]
+    store: StoreArgs,
     #[command(flatten)]
     safety: SafetyArgs,
     #[command(flatten)]
@@ -74,7 +78,7 @@ struct SafetyArgs {
     #[arg(long)]
     counts: bool,
     /// Keep changes to public edges for this long, such as 30d
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_span)]
     history: Option<Duration>,
     /// Close a history segment at this many changes, if an hour does not pass first
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
@@ -117,14 +121,25 @@ struct LimitArgs {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     max_connections: usize,
     /// Drop a client that is idle, or this slow to send or read
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_span)]
     client_timeout: Duration,
 }
 
 impl ServeArgs {
     pub async fn start(self) -> Result<Service> {
-        let Self { listen, tokens, tokens_file, advertise, node, safety, dataplane, limits } = self;
-        let (mut node, store) = node.into_options()?;
+        let Self {
+            listen,
+            tokens,
+            tokens_file,
+            advertise,
+            settings,
+            store,
+            safety,
+            dataplane,
+            limits,
+        } = self;
+        let mut store = store.location()?;
+        let mut node = NodeOptions::new(settings, &mut store)?;
         // The allocator asks for huge pages, which speed up a large gate. While many accounts are being
         // fetched they double the process, and such an instance is meant for the smallest server.
         #[cfg(target_os = "linux")]
@@ -142,7 +157,7 @@ impl ServeArgs {
             history: safety.history.map(|retention| HistoryOptions {
                 retention,
                 segment_rows: safety.history_segment_rows,
-                log_retention: node.log_retention,
+                log_retention: node.settings.log_retention,
             }),
             list_search: safety.list_search,
             dataplane: dataplane.bind(max_connections).await?,
@@ -228,6 +243,18 @@ pub fn shutdown_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
+async fn say_when_ready(api: Arc<Api>) {
+    if api.sieve.ready().await.is_err() {
+        return;
+    }
+    let mode = if api.coverage.conditions().on_demand.is_some() {
+        "each account is fetched when it is first asked about"
+    } else {
+        "answering from the blocks that were loaded, and those that have come since"
+    };
+    tracing::info!("ready: {mode}");
+}
+
 pub async fn serve(args: ServeArgs) -> Result<()> {
     let (mut hangups, stop, tokens_file) =
         (signal(SignalKind::hangup())?, shutdown_signal()?, args.tokens_file.clone());
@@ -237,6 +264,7 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
         started = args.start() => started?,
         () = &mut stop => return Ok(()),
     };
+    tokio::spawn(say_when_ready(api.clone()));
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
             match tokens_file.as_deref().map(|file| read_tokens(None, Some(file))) {

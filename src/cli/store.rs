@@ -4,14 +4,16 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 
-use super::values::duration;
-use crate::store::{self, Location, ScyllaOptions, Tls};
+use crate::{
+    graph::parse_span,
+    store::{self, Location, ScyllaOptions, Tls},
+};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Store")]
 pub struct StoreArgs {
     /// Holds the embedded store and the gate's snapshot
-    #[arg(long, value_name = "DIR", default_value = "blocksieve-data")]
+    #[arg(long, value_name = "DIR", default_value_os_t = Location::default().data_dir)]
     pub data_dir: PathBuf,
     #[command(flatten)]
     scylla: ScyllaArgs,
@@ -51,7 +53,7 @@ struct ScyllaArgs {
     #[arg(long, value_name = "NAME")]
     store_datacenter: Option<String>,
     /// How long one of a lookup's queries may take
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_span)]
     store_timeout: Duration,
 }
 

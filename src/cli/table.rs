@@ -17,33 +17,41 @@ pub enum Format {
 /// Field names, with their widths in a table.
 pub type Columns<'a> = &'a [(&'a str, usize)];
 
-pub fn print_rows(
-    format: Format,
-    columns: Columns,
-    rows: &[Value],
-    with_header: bool,
-) -> Result<()> {
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn print_header(format: Format, columns: Columns) -> Result<()> {
+    let names = columns.iter().map(|(name, _)| (*name, *name));
+    if format == Format::Json {
+        Ok(())
+    } else {
+        print_rows(format, columns, &[Value::from_iter(names)])
+    }
+}
+
+pub fn print_rows(format: Format, columns: Columns, rows: &[Value]) -> Result<()> {
     let mut out = stdout().lock();
-    let header =
-        with_header.then(|| columns.iter().map(|(name, _)| name.to_string()).collect::<Vec<_>>());
-    let lines = header.into_iter().chain(
-        rows.iter().map(|row| columns.iter().map(|(name, _)| cell(&row[name], format)).collect()),
-    );
+    let cells =
+        |row: &Value| Vec::from_iter(columns.iter().map(|(name, _)| cell(&row[name], format)));
     match format {
         Format::Json => rows.iter().try_for_each(|row| writeln!(out, "{}", inert(row)))?,
         Format::Csv => {
             let mut out = csv::Writer::from_writer(out);
-            lines.into_iter().try_for_each(|cells| out.write_record(cells))?;
+            rows.iter().try_for_each(|row| out.write_record(cells(row)))?;
             out.flush()?;
         }
         Format::Table => {
-            for cells in lines {
-                let padded: String = cells
-                    .iter()
+            for row in rows {
+                let padded = cells(row)
+                    .into_iter()
                     .zip(columns)
-                    .map(|(cell, (_, width))| format!("{cell:width$}  "))
-                    .collect();
-                writeln!(out, "{}", padded.trim_end())?;
+                    .map(|(cell, (_, width))| format!("{cell:width$}  "));
+                writeln!(out, "{}", String::from_iter(padded).trim_end())?;
             }
         }
     }

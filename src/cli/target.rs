@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{client::Client, store::StoreArgs, table::inert, values::http_url};
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     gate::{GateOptions, SnapshotFile},
     graph::Sweep,
     ingest::{

@@ -3,7 +3,7 @@
 use super::Coverage;
 use crate::{
     error::{Error, ErrorKind},
-    graph::{Need, Needs, Outlook, Priority, Purpose, Standing},
+    graph::{Did, Need, Needs, Outlook, Priority, Purpose, Standing},
 };
 
 /// Accounts that may wait to be fetched ahead of need.
@@ -23,7 +23,7 @@ pub struct Census {
 impl Coverage {
     /// `None` while there is no gate.
     pub fn census(&self) -> Option<Census> {
-        let (conditions, view) = (self.conditions(), self.gate.view()?);
+        let (conditions, view) = (self.conditions(), self.holdings.gate.view()?);
         let mut census = Census::default();
         for standing in view.standings().filter(|standing| *standing != Standing::NO_ACCOUNT) {
             let outlook = standing.outlook(standing.wanted(), Purpose::Mute, &conditions);
@@ -39,9 +39,23 @@ impl Coverage {
         Some(census)
     }
 
+    /// Asks for these accounts to be fetched. Returns whether there was room to note them all.
+    pub fn request<'a>(
+        &self,
+        needs: impl IntoIterator<Item = Need<'a>>,
+        priority: Priority,
+    ) -> bool {
+        self.requests.add(needs, priority)
+    }
+
+    /// Waits for requests, and takes up to `most` of the most urgent.
+    pub async fn next_requests(&self, most: usize) -> (Vec<(Did, Needs)>, Priority) {
+        self.requests.take(most).await
+    }
+
     /// Whether no more accounts may be fetched on demand.
     pub fn is_full(&self) -> bool {
-        self.gate.view().is_some_and(|view| view.standing_count() >= MOST_ACCOUNTS)
+        self.holdings.gate.view().is_some_and(|view| view.standing_count() >= MOST_ACCOUNTS)
     }
 
     /// Has these accounts fetched ahead of need, and returns how many are not known yet.
@@ -51,7 +65,7 @@ impl Coverage {
         let needs = Needs::BLOCKS | Needs::BLOCKED_LISTS;
         let needs = Vec::from_iter(dids.iter().map(|&did| Need { did, needs }));
         let (mut unknown, mut wanted) = (Vec::new(), Vec::new());
-        match self.gate.view() {
+        match self.holdings.gate.view() {
             Some(view) => {
                 for remark in view.remarks(&needs, &conditions) {
                     if remark.outlook != Outlook::Known {

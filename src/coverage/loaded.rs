@@ -1,8 +1,7 @@
 //! What the stored notes say was loaded, and what was missed since.
 
-use super::Caveats;
 use crate::{
-    graph::{Backfill, Gap, Gaps, Micros, Note, Notes, Survey},
+    graph::{Backfill, Caveats, Gap, Gaps, Micros, Note, Notes, Survey},
     source::cursors::{backfills, stream_gaps},
 };
 

@@ -5,7 +5,6 @@
 //! operator's configuration says which sources there are, never a stranger's record.
 
 mod accounts;
-mod caveats;
 mod loaded;
 mod remedy;
 mod requests;
@@ -17,17 +16,17 @@ use std::{
 
 pub use accounts::MOST_QUEUED;
 use arc_swap::ArcSwapOption;
-pub use caveats::Caveats;
 pub use loaded::{
     gaps_so_far, has_the_network, is_of_an_archive, lacks, open_gaps, survey, whole_backfill,
 };
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 use crate::{
     error::{Error, ErrorKind},
-    gate::{Gate, View},
-    graph::{Conditions, Flags, Micros, Note, Notes, SourceState},
-    log::{Mirror, Recovery, Role},
+    gate::View,
+    graph::{Caveats, Conditions, Flags, Micros, Note, Notes, SourceState},
+    holdings::Holdings,
+    log::Role,
     source::{Endpoint, Health, cursors},
     store::StoreError,
 };
@@ -47,6 +46,8 @@ pub struct Setup {
     pub is_strict: bool,
     /// Whether accounts are fetched when they are asked about.
     pub is_on_demand: bool,
+    /// Whether it reads what a gap missed from the archive by itself.
+    pub heals_gaps: bool,
     /// Whether this instance can have accounts fetched.
     pub can_ask: bool,
     /// Counts what the fetcher does.
@@ -78,13 +79,9 @@ pub struct Verdict {
 }
 
 pub struct Coverage {
-    pub gate: Arc<Gate>,
-    pub mirror: Arc<Mirror>,
-    pub recovery: Arc<Recovery>,
-    pub role: watch::Receiver<Role>,
-    /// In the order that status lists them.
-    pub sources: Vec<Arc<Health>>,
-    pub requests: requests::Requests,
+    holdings: Holdings,
+    sources: Vec<Arc<Health>>,
+    requests: requests::Requests,
     setup: Setup,
     verdict: ArcSwapOption<Verdict>,
     /// Why the instance's tasks have ended, once they have.
@@ -92,14 +89,14 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn new(
-        (gate, mirror, recovery): (Arc<Gate>, Arc<Mirror>, Arc<Recovery>),
-        role: watch::Receiver<Role>,
-        sources: Vec<Arc<Health>>,
-        setup: Setup,
-    ) -> Self {
+    pub fn new(holdings: Holdings, sources: Vec<Arc<Health>>, setup: Setup) -> Self {
         let (requests, verdict, stopped) = Default::default();
-        Self { gate, mirror, recovery, role, sources, requests, setup, verdict, stopped }
+        Self { holdings, sources, requests, setup, verdict, stopped }
+    }
+
+    /// In the order that status lists them.
+    pub fn sources(&self) -> &[Arc<Health>] {
+        &self.sources
     }
 
     /// The caveats of an answer about these flags and perhaps labels, or why there can be none.
@@ -155,11 +152,11 @@ impl Coverage {
     /// Why traffic should go elsewhere, if it should.
     pub fn readiness(&self) -> Result<(), Error> {
         self.running()?;
-        if let Some(doubt) = self.recovery.lasting_doubt() {
+        if let Some(doubt) = self.holdings.recovery.lasting_doubt() {
             return Err(doubt.into());
         }
         if !self.is_warm() {
-            let cause = "the gate is warming up, or cannot confirm the log's head";
+            let cause = "the instance is still reading its blocks into memory, or its store is not answering";
             return Err(Error::new(ErrorKind::Unavailable, cause));
         }
         self.refuse(self.verdict().caveats - Caveats::NO_MUTES)
@@ -167,13 +164,13 @@ impl Coverage {
 
     /// Whether checks would be answered from memory.
     pub fn is_warm(&self) -> bool {
-        self.mirror.is_confirmed() && self.gate.is_warm()
+        self.holdings.mirror.is_confirmed() && self.holdings.gate.is_warm()
     }
 
     /// `None` for a gate that is being built, or is off.
     #[inline]
     pub async fn trusted_view(&self) -> Result<Option<Arc<View>>, StoreError> {
-        self.confirmed().await.map(|()| self.gate.view())
+        self.confirmed().await.map(|()| self.holdings.gate.view())
     }
 
     /// Nothing is answered from here on. The first cause is kept.
@@ -199,20 +196,20 @@ impl Coverage {
     #[inline]
     async fn confirmed(&self) -> Result<(), StoreError> {
         for _ in 0..CONFIRMATION_LOOKS {
-            if self.mirror.is_confirmed() {
+            if self.holdings.mirror.is_confirmed() {
                 return Ok(());
             }
-            if let Some(doubt) = self.recovery.lasting_doubt() {
+            if let Some(doubt) = self.holdings.recovery.lasting_doubt() {
                 return Err(doubt);
             }
             Box::pin(tokio::time::sleep(CONFIRMATION_INTERVAL)).await;
         }
-        Err(StoreError::Unavailable("it has not confirmed the log's head lately".into()))
+        Err(StoreError::Unavailable("it has not answered lately".into()))
     }
 
     #[inline]
     pub fn verdict(&self) -> Verdict {
-        let (notes_version, now) = (self.mirror.notes_version(), Instant::now());
+        let (notes_version, now) = (self.holdings.mirror.notes_version(), Instant::now());
         match self.verdict.load().as_deref() {
             Some(known) if known.notes_version == notes_version && now < known.expires => *known,
             _ => self.weigh(notes_version, now + VERDICT_LIFE),
@@ -228,7 +225,8 @@ impl Coverage {
     }
 
     fn weigh(&self, notes_version: u64, expires: Instant) -> Verdict {
-        let (notes, host, states) = (self.mirror.notes(), self.stream_host(), self.states());
+        let (notes, host, states) =
+            (self.holdings.mirror.notes(), self.stream_host(), self.states());
         let mut mute_sources = states.iter().filter(|state| state.has_mutes).peekable();
         // An instance with no sources of its own, and no writer to ask, goes by what has been read before.
         let has_had_bsync =
@@ -307,7 +305,9 @@ impl Coverage {
 
     /// Empty on the writer itself.
     fn writers_states(&self) -> Vec<SourceState> {
-        let Role::Reader(Some((lease, read))) = &*self.role.borrow() else { return Vec::new() };
+        let Role::Reader(Some((lease, read))) = &*self.holdings.role.borrow() else {
+            return Vec::new();
+        };
         let aged = |state: &SourceState| SourceState {
             lag_millis: state.lag_millis.map(|lag| lag + read.elapsed().as_millis() as u64),
             ..state.clone()
@@ -317,7 +317,7 @@ impl Coverage {
 
     /// How one of our sources is doing on the writer, whichever instance that is.
     pub fn state_of(&self, source: &Health) -> SourceState {
-        let cause = match &*self.role.borrow() {
+        let cause = match &*self.holdings.role.borrow() {
             Role::Writer(_) => return source.state(),
             Role::Reader(Some(_)) => "the writer was started with other sources",
             Role::Reader(None) => "there is no writer",

@@ -1,8 +1,10 @@
 //! A refusal in words: what is missing, and the command that mends it.
 
-use super::{Caveats, Coverage};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Coverage;
 use crate::{
-    graph::Note,
+    graph::{Caveats, Note},
     source::{Health, Protocol, cursors::backfills},
 };
 
@@ -28,7 +30,8 @@ impl Coverage {
             }
             Caveats::PARTIAL => self.running_load().unwrap_or_else(|| "add `--backfill` to load the rest".into()),
             Caveats::GAP if self.setup.is_on_demand => "accounts are being fetched again".into(),
-            Caveats::ONE_HOST => format!(
+            Caveats::GAP if self.setup.heals_gaps && self.running_load().is_none() => "what was missed will be read from the archive".into(),
+            Caveats::ONE_HOST if self.running_load().is_none() => format!(
                 "run `blocksieve backfill --jetstream {PUBLIC_ARCHIVE} {target}`, or {declare} if that server is your whole network"
             ),
             Caveats::BEHIND if let Some(labeler) = self.lagging_authority() => self.trouble_of(labeler),
@@ -59,10 +62,10 @@ impl Coverage {
         if let Some(progress) = (self.setup.own_load)() {
             return Some(format!("a backfill is running ({progress})"));
         }
-        if self.lacks_servers(&self.mirror.notes()) {
+        if self.lacks_servers(&self.holdings.mirror.notes()) {
             return Some("the archive is loaded, and the accounts of the independent servers that `--relay` names are being fetched".into());
         }
-        backfills(&self.mirror.notes()).find_map(|run| {
+        backfills(&self.holdings.mirror.notes()).find_map(|run| {
             let (host, (began, place)) = (&run.host, run.running.as_ref()?);
             Some(format!(
                 "a backfill from {host} began at {began} and has reached {place}, and the same command resumes it if it has stopped"
@@ -82,7 +85,7 @@ impl Coverage {
         let lag = lag.unwrap_or_else(|| "has yet to show that it is current".into());
         match state.last_error {
             Some(cause) => format!("{url} is not connected ({cause}), and is being tried again"),
-            None if Note::is_of_stream(&state.name) => format!(
+            None if Note::is_of_stream(&state.name) && !source.is_quiet.load(Relaxed) => format!(
                 "{url} {lag} and is being read, but needs `--quiet-stream` if it may have nothing to send"
             ),
             None => format!("{url} {lag} and is being read"),

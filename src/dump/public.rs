@@ -6,9 +6,9 @@ use futures_util::Stream;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    coverage::{Caveats, has_the_network, lacks, survey},
+    coverage::{has_the_network, lacks, survey},
     format::json::{self, Spelt},
-    graph::{Event, Note, Notes},
+    graph::{Caveats, Event, Note, Notes},
     ingest::export::{Extent, Opening, scan},
     log::Recovery,
     store::Result,

@@ -16,7 +16,7 @@ use super::{
     tables::Table,
 };
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     format::{
         json::{self, Spelt},
         third,

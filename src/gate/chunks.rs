@@ -11,7 +11,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{snapshot::SnapshotFile, view::View};
 use crate::{
-    chaos::{blocking, crash_point},
+    blocking::blocking,
+    chaos::crash_point,
     checked_file::partial_file,
     graph::Publication,
     store::{Chunks, Patience, retry},

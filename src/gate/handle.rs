@@ -20,7 +20,7 @@ use super::{
 use crate::store::Entry;
 
 /// How the gate was last made ready, or how far that has got.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct WarmUp {
     /// `scan`, `snapshot` or `published`.

@@ -290,7 +290,7 @@ impl Keeper {
         let keys = self.gate.size().keys;
         let mut report = self.gate.report();
         let seconds = report.warm_up_began.elapsed().as_secs_f64();
-        tracing::info!(from, keys, "the gate is warm after {seconds:.2} s");
+        tracing::info!(from, keys, "the blocks are in memory after {seconds:.2} s");
         report.warmed_up = Some(WarmUp { from, seconds, progress: 1.0, keys });
     }
 }

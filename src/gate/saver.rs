@@ -9,7 +9,7 @@ use super::{
     handle::{Gate, Waiter},
     snapshot::SnapshotFile,
 };
-use crate::{chaos::blocking, store::Mark};
+use crate::{blocking::blocking, store::Mark};
 
 const INTERVAL: Duration = Duration::from_secs(600);
 

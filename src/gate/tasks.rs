@@ -17,7 +17,7 @@ use super::{
     snapshot::SnapshotFile,
 };
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     log::{Leadership, Mirror, Recovery},
 };
 

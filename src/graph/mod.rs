@@ -1,6 +1,7 @@
 //! The vocabulary of the social graph and the rules of what blocks whom. No I/O.
 
 mod account;
+mod caveats;
 mod change;
 mod event;
 mod flags;
@@ -17,6 +18,7 @@ pub use account::{
     Account, Epoch, Failure, Gaps, Outcome, Parts, Priority, Replacement, Stamp, Status, Ticket,
     Visit,
 };
+pub use caveats::Caveats;
 pub use change::Change;
 pub use event::Event;
 pub use flags::Flags;
@@ -33,4 +35,4 @@ pub use syntax::{
     Did, ListUri, Rev, Rkey, SyntaxError, account_of, date_of_key, is_did, is_handle,
     is_mistyped_plc, is_resolvable, split_record_uri,
 };
-pub use time::{DAY, Micros, parse_duration};
+pub use time::{DAY, Micros, parse_duration, parse_span};

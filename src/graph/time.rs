@@ -53,6 +53,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     duration.map_err(|_| "expected a length of time in ms, s, m, h, d or w, such as 30s or 365d")
 }
 
+/// The same for a setting, which must be above zero.
+pub fn parse_span(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text)?;
+    match duration.as_millis() {
+        0 => Err("must be at least 1ms".into()),
+        _ if duration.as_secs() > 100 * 365 * 86_400 => Err("must be under 100 years".into()),
+        _ => Ok(duration),
+    }
+}
+
 fn span_micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap_or(i64::MAX)
 }
@@ -71,6 +81,25 @@ impl fmt::Display for Micros {
         match Timestamp::from_microsecond(self.0) {
             Ok(time) => time.fmt(f),
             Err(_) => write!(f, "{} µs", self.0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_duration_has_a_fixed_length() {
+        for (text, millis) in [
+            ("250ms", 250),
+            ("5m", 300_000),
+            ("1h 30m", 5_400_000),
+            ("30d", 2_592_000_000),
+            ("2w", 1_209_600_000),
+        ] {
+            assert_eq!(super::parse_span(text).unwrap().as_millis(), millis, "{text}");
+        }
+        for text in ["1M", "1y", "1mo", "-5s", "0s", "5"] {
+            assert!(super::parse_span(text).is_err(), "{text}");
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{Counters, Pair, Result, reads::Reads, trace::Tracer};
-use crate::{coverage::Coverage, graph::Flags};
+use crate::{coverage::Coverage, graph::Flags, holdings::Holdings};
 
 const AUDIT_READS: usize = 16;
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(5);
@@ -31,10 +31,14 @@ pub struct Auditor {
     counters: Arc<Counters>,
 }
 
-pub fn pair(coverage: Arc<Coverage>, counters: Arc<Counters>) -> (Sampler, Auditor) {
+pub fn pair(
+    coverage: Arc<Coverage>,
+    holdings: Holdings,
+    counters: Arc<Counters>,
+) -> (Sampler, Auditor) {
     let (is_wanted, (sender, samples)) = (Arc::<AtomicBool>::default(), mpsc::channel(1));
     // The gate takes no notice of takedown labels, so neither does its audit.
-    let reads = Reads::new(coverage, Vec::new(), AUDIT_READS, Arc::default());
+    let reads = Reads::new(coverage, holdings, Vec::new(), AUDIT_READS, Arc::default());
     let sampler = Sampler { is_wanted: is_wanted.clone(), samples: sender };
     (sampler, Auditor { is_wanted, samples, reads, counters })
 }
@@ -64,7 +68,7 @@ impl Auditor {
                 tracing::error!(
                     "the store holds an edge that is not in the change log; rebuilding the gate"
                 );
-                self.reads.coverage.gate.distrust().await;
+                self.reads.holdings.gate.distrust().await;
                 self.counters.audit_misses.fetch_add(1, Relaxed);
             }
             tokio::time::sleep(Duration::from_secs(1) / per_second).await;
@@ -84,8 +88,8 @@ impl Auditor {
             return Ok(false);
         }
         // The rows may be from an entry that the gate has yet to see, even one still being applied.
-        let coverage = &self.reads.coverage;
-        coverage.mirror.reached(coverage.recovery.log.reach_of_rows().await?).await;
+        let Reads { coverage, holdings, .. } = &self.reads;
+        holdings.mirror.reached(holdings.recovery.log.reach_of_rows().await?).await;
         let Some(view) = coverage.trusted_view().await? else { return Ok(false) };
         let Some(maybes) = view.screen(&[pair], Flags::ALL) else { return Ok(false) };
         let maybes = maybes.iter().map(|maybe| maybe.flags).collect::<Flags>();

@@ -101,10 +101,10 @@ impl<'a> Confirmation<'a> {
     ) -> Self {
         Self {
             reads,
-            memory: &reads.coverage.gate.memory,
+            memory: &reads.holdings.gate.memory,
             view,
             pairs,
-            sweeps: reads.coverage.mirror.sweeps(),
+            sweeps: reads.holdings.mirror.sweeps(),
             facts: HashMap::default(),
             names: HashMap::default(),
             wanted: Wanted::default(),

@@ -51,7 +51,7 @@ impl Lookup {
         let (mut items, mut after) = (Vec::<Vec<Link>>::new(), Some(Arc::<str>::from(after)));
         for _ in 0..MOST_READS {
             let Some(from) = after.clone().filter(|_| items.len() <= limit) else { break };
-            let (wanted, sweeps) = (limit + 1, self.reads.coverage.mirror.sweeps());
+            let (wanted, sweeps) = (limit + 1, self.reads.holdings.mirror.sweeps());
             let links = self
                 .reads
                 .run(QUERIES_PER_PAGE, |store| store.listing(kind, end, direction, &from, wanted))

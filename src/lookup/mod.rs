@@ -25,17 +25,18 @@ use audit::Sampler;
 use confirm::{Confirmation, Finding};
 use crowded::Distinct;
 pub use known::Dependency;
-pub use labels::LabelCursor;
+pub use labels::{LabelCursor, Pattern};
 pub use listing::{ListInfo, Listing};
 use reads::Reads;
 pub use trace::Path;
 use trace::Tracer;
 
 use crate::{
-    coverage::{Caveats, Coverage},
+    coverage::Coverage,
     error::{Error, ErrorKind, Missing},
     gate::{Maybe, Remark, View},
-    graph::{Conditions, Did, Flags, Need, Needs},
+    graph::{Caveats, Conditions, Did, Flags, Need, Needs},
+    holdings::Holdings,
     store::Position,
 };
 
@@ -120,12 +121,13 @@ impl Lookup {
     /// A takedown from one of the `authorities` voids a list.
     pub fn new(
         coverage: Arc<Coverage>,
+        holdings: Holdings,
         max_store_reads: usize,
         authorities: Vec<Did>,
     ) -> (Self, Auditor) {
         let counters = Arc::<Counters>::default();
-        let (sampler, auditor) = audit::pair(coverage.clone(), counters.clone());
-        let reads = Reads::new(coverage, authorities, max_store_reads, counters.clone());
+        let (sampler, auditor) = audit::pair(coverage.clone(), holdings.clone(), counters.clone());
+        let reads = Reads::new(coverage, holdings, authorities, max_store_reads, counters.clone());
         (Self { reads, sampler, counters }, auditor)
     }
 
@@ -135,12 +137,16 @@ impl Lookup {
 
     /// What is read after this call is at least this fresh.
     pub fn position(&self) -> Position {
-        self.reads.coverage.mirror.position()
+        self.reads.holdings.mirror.position()
+    }
+
+    pub(crate) fn positions(&self) -> tokio::sync::watch::Receiver<Position> {
+        self.reads.holdings.mirror.positions()
     }
 
     pub async fn wait_for(&self, position: Position) -> Result<()> {
         let reached =
-            tokio::time::timeout(POSITION_DEADLINE, self.reads.coverage.mirror.reached(position));
+            tokio::time::timeout(POSITION_DEADLINE, self.reads.holdings.mirror.reached(position));
         reached.await.map_err(|_| {
             Error::new(ErrorKind::Unavailable, format!("position {position} has not been reached"))
         })

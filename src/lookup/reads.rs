@@ -14,6 +14,7 @@ use crate::{
     coverage::Coverage,
     error::{Error, ErrorKind},
     graph::{Did, EdgeKind},
+    holdings::Holdings,
     store::{self, Store},
 };
 
@@ -24,6 +25,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Reads {
     pub coverage: Arc<Coverage>,
+    pub holdings: Holdings,
     /// Labelers whose takedowns void a list.
     pub(super) authorities: Vec<Did>,
     permits: Semaphore,
@@ -34,12 +36,14 @@ pub struct Reads {
 impl Reads {
     pub fn new(
         coverage: Arc<Coverage>,
+        holdings: Holdings,
         authorities: Vec<Did>,
         limit: usize,
         counters: Arc<Counters>,
     ) -> Self {
         Self {
             coverage,
+            holdings,
             authorities,
             permits: Semaphore::new(limit),
             at_once: READS_AT_ONCE.min(limit),
@@ -51,7 +55,7 @@ impl Reads {
     /// none of the care that a missing one does.
     #[inline]
     pub fn rkey_at_once(&self, kind: EdgeKind, source: &str, target: &str) -> Option<Arc<str>> {
-        let rkey = self.coverage.recovery.rkey_at_once(kind, source, target)?;
+        let rkey = self.holdings.recovery.rkey_at_once(kind, source, target)?;
         self.counters.store_reads.fetch_add(1, Relaxed);
         Some(rkey)
     }
@@ -84,6 +88,6 @@ impl Reads {
             ));
         };
         self.counters.store_reads.fetch_add(queries as u64, Relaxed);
-        Ok(self.coverage.recovery.read(|rows| read(&**rows)).await?)
+        Ok(self.holdings.recovery.read(|rows| read(&**rows)).await?)
     }
 }

@@ -16,7 +16,7 @@ impl Reads {
 
     /// Up to about `limit` links for each edge.
     pub async fn links(&self, edges: &[Edge], limit: usize) -> Result<Vec<Vec<Link>>> {
-        let (sweeps, wanted) = (self.coverage.mirror.sweeps(), distinct(edges.iter().cloned()));
+        let (sweeps, wanted) = (self.holdings.mirror.sweeps(), distinct(edges.iter().cloned()));
         let mut found = self.each(&wanted, |store, edges| store.links(edges, limit)).await?;
         for links in &mut found {
             let Some(first) =
@@ -49,7 +49,7 @@ impl Reads {
 
     pub async fn records(&self, keys: &[RecordKey]) -> Result<Vec<Option<Record>>> {
         let (sweeps, found) = (
-            self.coverage.mirror.sweeps(),
+            self.holdings.mirror.sweeps(),
             self.each(keys, |store, keys| store.records(keys)).await?,
         );
         let standing = |(key, record): (_, Option<Record>)| {

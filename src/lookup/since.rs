@@ -30,14 +30,14 @@ pub struct Since<'a> {
 impl<'a> Since<'a> {
     /// Call before the first read.
     pub fn now(reads: &'a Reads) -> Self {
-        let (position, sweeps) = (reads.coverage.mirror.position(), reads.coverage.mirror.sweeps());
+        let (position, sweeps) = (reads.holdings.mirror.position(), reads.holdings.mirror.sweeps());
         let (removed, restated) = Default::default();
         Self { reads, position, next: position + 1, sweeps, removed, restated, has_swept: false }
     }
 
     /// Call after each round of reads.
     pub async fn catch_up(&mut self) -> Result<()> {
-        let log = &self.reads.coverage.recovery.log;
+        let log = &self.reads.holdings.recovery.log;
         // Fixed first, since a busy log never stands still.
         let reach = log.reach_of_rows().await?;
         while self.next <= reach {

@@ -97,7 +97,7 @@ impl Tracer<'_> {
             if !since.has_swept() && !paths.iter().any(is_doubtful) {
                 return Ok((since.position, paths));
             }
-            self.reads.coverage.gate.catch_up().await;
+            self.reads.holdings.gate.catch_up().await;
         }
         Err(Error::new(ErrorKind::Unavailable, "the records kept changing while they were read"))
     }
@@ -146,7 +146,7 @@ impl Tracer<'_> {
         let subscribers =
             distinct(questions.iter().map(|question| Arc::<str>::from(question.from)));
         let (sweeps, mut all, mut room) =
-            (self.reads.coverage.mirror.sweeps(), BTreeMap::new(), MAX_MEMBER_READS);
+            (self.reads.holdings.mirror.sweeps(), BTreeMap::new(), MAX_MEMBER_READS);
         for subscribers in subscribers.chunks(MAX_MEMBER_READS / USUAL_SUBSCRIPTIONS) {
             let found = self
                 .reads

@@ -5,23 +5,20 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::{sync::watch, task::JoinSet};
 
+use super::{Settings, Sources, sources::Healths};
 use crate::{
     coverage::Coverage,
+    holdings::Holdings,
     ingest::{
         Ingest, LocalSink, Origin,
         accounts::Dispatcher,
-        backfill::{archive::Archive, servers::Surveyor},
+        backfill::servers::Surveyor,
         fetcher::{Fetcher, Fetching, Turns},
         resyncs::Resyncs,
         sweeper::sweep_all,
     },
     log::{Log, Mirror, Recovery, Role, Term},
-    source::{
-        Endpoint, Health, Resume, Sink,
-        accounts::{Carriers, Directory, Internet, Web},
-        bsync,
-        socket::{Consumer, Dialer, Websockets},
-    },
+    source::{Endpoint, Resume, Sink, accounts::Carriers, bsync, socket::Consumer},
     store::StoreError,
 };
 
@@ -30,99 +27,13 @@ const STRAY_ENTRY_INTERVAL: Duration = Duration::from_secs(1);
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(600);
 
-pub struct Sources {
-    pub stream: Option<Endpoint>,
-    /// To load if the store has no coverage.
-    pub archive: Option<Archive>,
-    pub cursor: Option<u64>,
-    pub stream_timeout: Duration,
-    pub resync_grace: Duration,
-    /// Where the accounts that have to be fetched are found.
-    pub directory: Option<Directory>,
-    /// Names the network's servers.
-    pub relay: Option<url::Url>,
-    /// Whether accounts' servers may have private addresses.
-    pub is_private_network: bool,
-    pub web: Arc<dyn Web>,
-    /// Whether accounts are fetched when they are asked about.
-    pub is_on_demand: bool,
-    pub dialer: Arc<dyn Dialer>,
-    pub labelers: Vec<Endpoint>,
-    pub bsync: Option<Arc<dyn bsync::MuteLog>>,
-}
-
-impl Sources {
-    /// Whether only the accounts that are asked about are held. A backfill is whole only with all of
-    /// the stream beside it.
-    pub fn keeps_only_wanted(&self) -> bool {
-        self.is_on_demand && self.archive.is_none()
-    }
-}
-
-impl Default for Sources {
-    fn default() -> Self {
-        Self {
-            stream: None,
-            archive: None,
-            cursor: None,
-            stream_timeout: Duration::from_secs(30),
-            resync_grace: Duration::from_secs(600),
-            directory: None,
-            relay: None,
-            is_private_network: false,
-            web: Arc::new(Internet::default()),
-            is_on_demand: false,
-            dialer: Arc::new(Websockets),
-            labelers: Vec::new(),
-            bsync: None,
-        }
-    }
-}
-
-/// The sources, each with its health.
-pub struct Watched {
-    sources: Sources,
-    /// The stream's, if there is one.
-    pub fetches: Arc<Health>,
-    stream: Option<(Endpoint, Arc<Health>)>,
-    labelers: Vec<(Endpoint, Arc<Health>)>,
-    bsync: Option<(Arc<dyn bsync::MuteLog>, Arc<Health>)>,
-}
-
-impl Watched {
-    pub fn new(sources: Sources) -> Self {
-        let watched = |endpoint: &Endpoint| {
-            (
-                endpoint.clone(),
-                Arc::new(Health::new(
-                    endpoint.to_string(),
-                    endpoint.note_name(),
-                    endpoint.has_mutes,
-                )),
-            )
-        };
-        let stream = sources.stream.as_ref().map(watched);
-        let labelers = sources.labelers.iter().map(watched).collect();
-        let bsync =
-            sources.bsync.as_ref().map(|service| (service.clone(), Arc::new(service.health())));
-        let fetches = stream.as_ref().map(|(_, health)| health.clone()).unwrap_or_default();
-        Self { sources, fetches, stream, labelers, bsync }
-    }
-
-    /// In the order that status lists them.
-    pub fn healths(&self) -> Vec<Arc<Health>> {
-        let sockets = self.stream.iter().chain(&self.labelers).map(|(_, health)| health);
-        sockets.chain(self.bsync.iter().map(|(_, health)| health)).cloned().collect()
-    }
-}
-
 pub struct Duties {
+    pub settings: Settings,
+    pub sources: Sources,
+    pub healths: Healths,
     pub coverage: Arc<Coverage>,
+    pub holdings: Holdings,
     pub ingest: Ingest,
-    pub watched: Watched,
-    pub log_retention: Duration,
-    pub max_lag: Duration,
-    pub keeps_only_wanted: bool,
 }
 
 impl Duties {
@@ -138,13 +49,13 @@ impl Duties {
                 },
                 () = term.ended() => {}
             }
-            self.watched.healths().iter().for_each(|health| health.set_disconnected(None));
+            self.healths.all.iter().for_each(|health| health.set_disconnected(None));
             term.ended().await;
         }
     }
 
     fn fetcher(&self, sink: &Arc<dyn Sink>, carriers: &Arc<Carriers>) -> Option<Fetcher> {
-        let Watched { sources, fetches, .. } = &self.watched;
+        let (sources, fetches) = (&self.sources, &self.healths.stream);
         let rejections = fetches.clone();
         let fetching = Fetching {
             directory: sources.directory.clone()?,
@@ -156,16 +67,17 @@ impl Duties {
             fetching,
             web: sources.web.clone(),
             coverage: self.coverage.clone(),
+            holdings: self.holdings.clone(),
             carriers: carriers.clone(),
             health: fetches.clone(),
-            keeps_only_wanted: self.keeps_only_wanted,
+            keeps_only_wanted: self.settings.keeps_only_wanted(),
             long_turns: Default::default(),
         }))
     }
 
     /// Ends only by failing.
     async fn serve_term(&self, term: &Term) -> Result<()> {
-        let Watched { sources, fetches, stream, labelers, bsync } = &self.watched;
+        let Self { settings, sources, healths, .. } = self;
         let sink_of = |origin| -> Arc<dyn Sink> {
             Arc::new(LocalSink { ingest: self.ingest.clone(), term: Some(term.clone()), origin })
         };
@@ -174,7 +86,7 @@ impl Duties {
         let mut tasks = JoinSet::new();
         let consume = |endpoint: Endpoint, health, cursor| {
             let resume = Resume::new(&endpoint, &notes, cursor);
-            let (dialer, timeout) = (sources.dialer.clone(), sources.stream_timeout);
+            let (dialer, timeout) = (sources.dialer.clone(), settings.stream_timeout);
             Consumer::new(endpoint, dialer, resume, sink_of(Origin::Stream), health, timeout)
         };
         let carriers = Arc::new(Carriers::new(
@@ -182,46 +94,48 @@ impl Duties {
             sources.relay.clone(),
             sources.web.clone(),
         ));
-        if stream.is_some() || sources.is_on_demand {
-            tasks.spawn(carriers.clone().run((self.max_lag / 2).max(Duration::from_secs(1))));
+        if sources.stream.is_some() || settings.on_demand {
+            tasks.spawn(carriers.clone().run((settings.max_lag / 2).max(Duration::from_secs(1))));
             let dispatcher = Dispatcher {
                 coverage: self.coverage.clone(),
+                holdings: self.holdings.clone(),
                 sink: sink.clone(),
-                health: fetches.clone(),
+                health: healths.stream.clone(),
                 carriers: carriers.clone(),
-                resyncs: Resyncs::new(fetches.clone(), sources.resync_grace),
+                resyncs: Resyncs::new(healths.stream.clone(), settings.resync_grace),
                 fetcher: self.fetcher(&sink, &carriers),
             };
             tasks.spawn(dispatcher.run());
         }
-        if let Some((mut endpoint, health)) = stream.clone() {
+        if let Some(mut endpoint) = sources.stream.clone() {
+            let health = healths.stream.clone();
             if let Some(relay) = sources.relay.clone() {
                 let surveyor = Surveyor {
                     relay,
-                    is_private_network: sources.is_private_network,
+                    is_private_network: settings.network.private_network,
                     web: sources.web.clone(),
-                    mirror: self.coverage.mirror.clone(),
+                    mirror: self.holdings.mirror.clone(),
                     sink: sink.clone(),
                     stream: health.clone(),
                 };
                 tasks.spawn(surveyor.run());
             }
             endpoint.can_fetch = sources.directory.is_some();
-            tasks.spawn(consume(endpoint, health, sources.cursor).with_carriers(carriers).run());
+            tasks.spawn(consume(endpoint, health, settings.cursor).with_carriers(carriers).run());
         }
-        for (endpoint, health) in labelers.clone() {
+        for (endpoint, health) in sources.labelers.iter().cloned().zip(healths.labelers.clone()) {
             tasks.spawn(consume(endpoint, health, Some(0)).run());
         }
-        if let Some((service, health)) = bsync.clone() {
+        if let Some((service, health)) = sources.bsync.clone().zip(healths.bsync.clone()) {
             tasks.spawn(bsync::follow(service, sink_of(Origin::Stream), health));
         }
-        tasks.spawn(trim_log(self.coverage.recovery.clone(), self.log_retention));
+        tasks.spawn(trim_log(self.holdings.recovery.clone(), settings.log_retention));
         tasks.spawn(sweep(
-            self.coverage.recovery.clone(),
+            self.holdings.recovery.clone(),
             sink.clone(),
-            self.coverage.mirror.clone(),
+            self.holdings.mirror.clone(),
         ));
-        tasks.spawn(tidy(self.coverage.recovery.log.clone()));
+        tasks.spawn(tidy(self.holdings.recovery.log.clone()));
         tasks.spawn(finish_stray_entries(sink.clone()));
         tasks.join_next().await.expect("some tasks were spawned")??;
         anyhow::bail!("a source stopped")

@@ -1,156 +1,212 @@
-//! The sources as an operator names them, by flags or through the builder.
+//! A node's settings, with their defaults. They are the flags of `serve`, and what the builder sets.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result};
-use url::Url;
-
-use super::{NodeOptions, Sources};
 use crate::{
-    ingest::backfill::archive::Archive,
-    source::{
-        Endpoint, Protocol,
-        accounts::{Directory, Internet},
-        address::resolves_privately,
-        compressed::Compressed,
-        labelers,
-        socket::Websockets,
-        xrpc::{Redirects, Remote, http_url},
-    },
+    gate::{GateOptions, Seal},
+    graph::{DAY, parse_span},
 };
 
-/// URLs are parsed only here, by errors that do not repeat them, since they may hold a password.
-#[derive(Default)]
-pub struct SourceSettings {
+// URLs stay text here, since the errors of a flag's parser would repeat a password.
+#[derive(Clone)]
+#[cfg_attr(feature = "server", derive(clap::Args), command(next_help_heading = "Sources"))]
+pub struct Settings {
+    /// The websocket to follow. Its path picks the protocol: Jetstream v1 or v2, a relay or PDS, or Tap
+    #[cfg_attr(feature = "server", arg(long, value_name = "URL"))]
     pub stream: Option<String>,
-    pub cursor: Option<u64>,
-    pub quiet_stream: bool,
-    pub stream_mutes: bool,
-    pub stream_timeout: Option<Duration>,
-    pub resync_grace: Option<Duration>,
-    /// `None` to compress over `wss://`.
-    pub is_compressed: Option<bool>,
-    pub backfill: bool,
-    pub api_key: Option<String>,
-    pub no_disk_check: bool,
+    /// Fetch the accounts that are asked about, and keep only those. With --backfill, answer this way until the load is done
+    #[cfg_attr(feature = "server", arg(long))]
     pub on_demand: bool,
-    pub directory: Option<String>,
+    /// First load the archive of the stream's host, a Jetstream v2, if the store lacks it; and after a gap, what was missed
+    #[cfg_attr(feature = "server", arg(long, requires = "stream"))]
+    pub backfill: bool,
+    /// The archive's API key; best given as BLOCKSIEVE_API_KEY
+    #[cfg_attr(feature = "server", arg(long, value_name = "KEY", conflicts_with = "api_key_file"))]
+    pub api_key: Option<String>,
+    /// A file that holds the archive's API key
+    #[cfg_attr(feature = "server", arg(long, value_name = "FILE"))]
+    pub api_key_file: Option<PathBuf>,
+    /// Begin the backfill although the disk seems too small
+    #[cfg_attr(feature = "server", arg(long))]
+    pub no_disk_check: bool,
+    /// Where the stream starts if the store has no cursor for it [default: the live tip]
+    #[cfg_attr(feature = "server", arg(long, value_name = "N", value_parser = cursor))]
+    pub cursor: Option<u64>,
+    /// Reconnect after this much silence, pongs included
+    #[cfg_attr(feature = "server", arg(long, value_name = "TIME", default_value = in_words(usual().stream_timeout), value_parser = parse_span))]
+    pub stream_timeout: Duration,
+    /// How long a Jetstream v2 resync's older records stay in force while the replacements arrive
+    #[cfg_attr(feature = "server", arg(long, value_name = "TIME", default_value = in_words(usual().resync_grace), value_parser = parse_span))]
+    pub resync_grace: Duration,
+    #[cfg_attr(feature = "server", command(flatten))]
+    pub network: Network,
+    /// Whose listHosts names the servers that the stream carries, and that an archive may lack [default: https://relay1.us-east.bsky.network, if the stream's host is public]
+    #[cfg_attr(feature = "server", arg(long, value_name = "URL"))]
     pub relay: Option<String>,
-    pub private_network: bool,
-    pub labelers: Vec<String>,
-    /// Each DID, and the URL that alone may speak for it.
-    pub authorities: Vec<(String, Option<String>)>,
+    /// Whether Jetstream v2 is asked to compress its messages; auto does so over wss://
+    #[cfg_attr(feature = "server", arg(long, value_name = "WHEN", value_enum, default_value_t))]
+    pub stream_compression: Compression,
+    /// A source counts as behind while it is not known to be within this
+    #[cfg_attr(feature = "server", arg(long, value_name = "TIME", default_value = in_words(usual().max_lag), value_parser = parse_span))]
+    pub max_lag: Duration,
+    /// Answer 503, and fail /readyz, where an answer may be incomplete. With false, answers carry caveats instead
+    #[cfg_attr(feature = "server", arg(long, default_value_t = usual().strict, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new()))]
+    pub strict: bool,
+    /// The stream's host may have nothing to send, so silence after a replay is not lag. Implied for a PDS and for Tap
+    #[cfg_attr(feature = "server", arg(long))]
+    pub quiet_stream: bool,
+    /// The stream is private, and its app.bsky.graph.mute records are all the mutes
+    #[cfg_attr(feature = "server", arg(long, requires = "stream"))]
+    pub stream_mutes: bool,
+    /// Follow this labeler, from its beginning. May be repeated
+    #[cfg_attr(feature = "server", arg(long, value_name = "URL", value_delimiter = ','))]
+    pub labeler: Vec<String>,
+    /// A labeler whose !takedown and !suspend void lists. With several labelers, name its URL too
+    #[cfg_attr(
+        feature = "server",
+        arg(long, value_name = "DID[=URL]", value_delimiter = ',', requires = "labeler")
+    )]
+    pub authoritative_labeler: Vec<String>,
+    /// Follow mutes from this bsync
+    #[cfg_attr(feature = "server", arg(long, value_name = "URL"))]
     pub bsync: Option<String>,
+    /// bsync's API key; best given as BLOCKSIEVE_BSYNC_KEY
+    #[cfg_attr(
+        feature = "server",
+        arg(long, value_name = "KEY", conflicts_with = "bsync_key_file")
+    )]
     pub bsync_key: Option<String>,
+    /// A file that holds bsync's API key
+    #[cfg_attr(feature = "server", arg(long, value_name = "FILE"))]
+    pub bsync_key_file: Option<PathBuf>,
+    /// The chance that one probe of an unsealed gate sends an unrelated pair to the store: 0.1% or 0.001
+    #[cfg_attr(feature = "server", arg(long, help_heading = "Gate", value_name = "RATE", default_value = format!("{}%", 100.0 * usual().false_positive_rate), value_parser = rate))]
+    pub false_positive_rate: f64,
+    /// The same for a sealed gate, its live filters included
+    #[cfg_attr(feature = "server", arg(long, help_heading = "Gate", value_name = "RATE", default_value = format!("{}%", 100.0 * usual().sealed_false_positive_rate), value_parser = rate))]
+    pub sealed_false_positive_rate: f64,
+    /// Whether to compact the gate into a Ribbon filter
+    #[cfg_attr(feature = "server", arg(long, help_heading = "Gate", value_enum, default_value_t = usual().seal))]
+    pub seal: Seal,
+    /// Distrust the gate when the log's head has gone unconfirmed for this long
+    #[cfg_attr(feature = "server", arg(long, value_name = "TIME", default_value = in_words(usual().max_staleness), value_parser = parse_span, help_heading = "Gate"))]
+    pub max_staleness: Duration,
+    /// Pairs a second to check against the store in the background; 0 for none
+    #[cfg_attr(feature = "server", arg(long, help_heading = "Gate", value_name = "N", default_value_t = usual().audit_rate))]
+    pub audit_rate: u32,
+    /// How much of the change log to keep. A snapshot older than this means a scan
+    #[cfg_attr(feature = "server", arg(long, value_name = "TIME", default_value = in_words(usual().log_retention), value_parser = parse_span, help_heading = "Gate"))]
+    pub log_retention: Duration,
+    /// Read the store for every lookup, to see what the gate saves
+    #[cfg_attr(feature = "server", arg(long, help_heading = "Gate"))]
+    pub no_gate: bool,
+    /// Lookups' queries in flight; beyond it lookups wait briefly and then get 503
+    #[cfg_attr(feature = "server", arg(long, help_heading = "Limits", value_name = "N", default_value_t = usual().max_store_reads, value_parser = clap::value_parser!(u32).range(1..1_000_000)))]
+    pub max_store_reads: u32,
 }
 
-pub const PUBLIC_DIRECTORY: &str = "https://plc.directory";
-const PUBLIC_RELAY: &str = "https://relay1.us-east.bsky.network";
-
-/// A name that does not resolve just now is judged by its scheme.
-pub fn is_private(url: &Url) -> bool {
-    resolves_privately(url).unwrap_or(url.scheme() == "http")
+// Where accounts are fetched from.
+#[derive(Clone, Default)]
+#[cfg_attr(feature = "server", derive(clap::Args))]
+pub struct Network {
+    /// Where DIDs are resolved [default: https://plc.directory, unless the stream or PDS is private]
+    #[cfg_attr(feature = "server", arg(long, value_name = "URL"))]
+    pub directory: Option<String>,
+    /// Let accounts' servers have private addresses and plain HTTP
+    #[cfg_attr(feature = "server", arg(long, default_value_t, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new()))]
+    pub private_network: bool,
 }
 
-impl SourceSettings {
-    pub fn apply(self, node: &mut NodeOptions) -> Result<()> {
-        let authority = |(did, url): &(String, Option<String>)| {
-            anyhow::Ok((did.parse()?, url.as_deref().map(Url::parse).transpose()?))
-        };
-        let authorities: Result<Vec<_>> = self.authorities.iter().map(authority).collect();
-        let authorities = authorities.context("--authoritative-labeler")?;
-        let urls: Result<Vec<_>, _> = self.labelers.iter().map(|url| Url::parse(url)).collect();
-        let labelers = labelers::endpoints(&urls.context("--labeler")?, &authorities)?;
-        node.authorities = authorities.into_iter().map(|(did, _)| did).collect();
-        node.gate.labels = !labelers.is_empty();
+#[derive(Clone, Copy, Default, PartialEq)]
+#[cfg_attr(feature = "server", derive(clap::ValueEnum))]
+pub enum Compression {
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
 
-        let stream = self.stream.map(|url| url.parse::<Endpoint>()).transpose();
-        let mut stream = stream.map_err(anyhow::Error::msg).context("--stream")?;
-        let named = self.directory.as_deref().map(http_url).transpose().context("--directory")?;
-        let is_public = stream.as_ref().is_some_and(|stream| !is_private(&stream.service()));
-        // A private network's DIDs are never sent to the public directory unasked.
-        let plc = named.or_else(|| PUBLIC_DIRECTORY.parse().ok().filter(|_| is_public));
-        let relay = self.relay.as_deref().or(is_public.then_some(PUBLIC_RELAY));
-        let relay = relay.map(http_url).transpose().context("--relay")?;
-        let firehose = stream
-            .as_ref()
-            .filter(|stream| stream.protocol == Protocol::Firehose)
-            .map(Endpoint::service);
-        let directory = match plc.clone() {
-            Some(url) => Some(Directory::Plc { url, is_private_network: self.private_network }),
-            None => firehose.clone().map(Directory::OneHost),
-        };
-        let web = Arc::new(Internet::new(
-            plc.iter().chain(&relay).chain(&firehose),
-            self.private_network,
-        ));
-        #[cfg(feature = "server")]
-        if let Some(directory) = directory.clone() {
-            // A replica of the public directory has a private address too.
-            let is_alone = self.on_demand && stream.is_none() && !self.private_network;
-            let private_directory = plc.clone().filter(is_private);
-            let is_public = is_public || is_alone || plc.is_some() && private_directory.is_none();
-            let servers =
-                firehose.filter(|_| !is_public).into_iter().chain(private_directory).collect();
-            let handles = crate::source::accounts::handles::Handles::new(
-                directory,
-                web.clone(),
-                is_public,
-                servers,
-            );
-            node.handles = Some(handles.into());
+impl Default for Settings {
+    fn default() -> Self {
+        let gate = GateOptions::usual(PathBuf::new());
+        Self {
+            stream: None,
+            on_demand: false,
+            backfill: false,
+            api_key: None,
+            api_key_file: None,
+            no_disk_check: false,
+            cursor: None,
+            stream_timeout: Duration::from_secs(30),
+            resync_grace: Duration::from_secs(600),
+            network: Network::default(),
+            relay: None,
+            stream_compression: Compression::default(),
+            max_lag: Duration::from_secs(300),
+            strict: true,
+            quiet_stream: false,
+            stream_mutes: false,
+            labeler: Vec::new(),
+            authoritative_labeler: Vec::new(),
+            bsync: None,
+            bsync_key: None,
+            bsync_key_file: None,
+            false_positive_rate: gate.false_positive_rate,
+            sealed_false_positive_rate: gate.sealed_false_positive_rate,
+            seal: gate.seal,
+            max_staleness: gate.max_staleness,
+            audit_rate: 20,
+            log_retention: DAY,
+            no_gate: false,
+            max_store_reads: 512,
         }
-        let directory = directory.filter(|_| stream.is_some() || self.on_demand);
-        anyhow::ensure!(
-            relay.is_none() || plc.is_some() && stream.is_some(),
-            "--relay needs --stream and --directory, to fetch the accounts that its servers list"
-        );
-        if self.on_demand {
-            anyhow::ensure!(
-                stream.as_ref().is_none_or(|stream| stream.protocol != Protocol::Tap),
-                "--on-demand cannot follow Tap, which tells only of the accounts that it tracks"
-            );
-            anyhow::ensure!(
-                plc.is_some(),
-                "--on-demand needs --directory, since the stream's host is not a public address"
-            );
+    }
+}
+
+impl Settings {
+    /// Whether only the accounts that are asked about are held. A backfill is whole only with all of
+    /// the stream beside it.
+    pub fn keeps_only_wanted(&self) -> bool {
+        self.on_demand && !self.backfill
+    }
+
+    pub(super) fn gate(&self, data_dir: PathBuf) -> GateOptions {
+        GateOptions {
+            data_dir,
+            enabled: !self.no_gate,
+            false_positive_rate: self.false_positive_rate,
+            sealed_false_positive_rate: self.sealed_false_positive_rate,
+            seal: self.seal,
+            labels: !self.labeler.is_empty(),
+            max_staleness: self.max_staleness,
         }
-        if let Some(stream) = &mut stream {
-            stream.is_quiet |= self.quiet_stream;
-            stream.has_mutes = self.stream_mutes;
+    }
+}
+
+fn usual() -> Settings {
+    Settings::default()
+}
+
+fn in_words(span: Duration) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(span.as_secs() as i64))
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+        None => text.parse(),
+    };
+    rate.ok()
+        .filter(|rate| GateOptions::RATES.contains(rate))
+        .ok_or("expected a rate from 0.00001% to 50%, such as 0.1% or 0.001")
+}
+
+fn cursor(text: &str) -> Result<u64, String> {
+    match text.parse::<i64>().map_err(|error| error.to_string())? {
+        ..0 => Err("a cursor is not negative".into()),
+        1_000_000_000_000..1_000_000_000_000_000 => {
+            Err("this looks like milliseconds; Jetstream takes microseconds".into())
         }
-        let is_compressed =
-            self.is_compressed.unwrap_or(stream.as_ref().is_some_and(Endpoint::is_encrypted));
-        let archive = match &stream {
-            _ if !self.backfill => None,
-            Some(stream) if stream.protocol == Protocol::JetstreamV2 => Some(Archive {
-                service: Remote::new(stream.service(), self.api_key, Redirects::ToDownloads)?,
-                checks_disk: !self.no_disk_check,
-                has_mutes: self.stream_mutes,
-            }),
-            _ => anyhow::bail!(
-                "--backfill needs a Jetstream v2 as --stream; for a PDS, run `blocksieve backfill --pds`"
-            ),
-        };
-        let bsync = self.bsync.as_deref().map(http_url).transpose().context("--bsync")?;
-        let bsync =
-            bsync.map(|url| Remote::new(url, self.bsync_key, Redirects::Nowhere)).transpose()?;
-        let usual = Sources::default();
-        node.sources = Sources {
-            archive,
-            stream,
-            cursor: self.cursor,
-            labelers,
-            stream_timeout: self.stream_timeout.unwrap_or(usual.stream_timeout),
-            resync_grace: self.resync_grace.unwrap_or(usual.resync_grace),
-            directory,
-            relay,
-            is_private_network: self.private_network,
-            web,
-            is_on_demand: self.on_demand,
-            dialer: if is_compressed { Arc::new(Compressed) } else { Arc::new(Websockets) },
-            bsync: bsync.map(|remote| Arc::new(remote) as _),
-        };
-        Ok(())
+        cursor => Ok(cursor as u64),
     }
 }

@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 
 use super::listener::Listener;
 use crate::{
-    coverage::Coverage,
+    holdings::Holdings,
     insight::{
         counts::Counts,
         history::{History, HistoryOptions},
@@ -50,13 +50,14 @@ impl Service {
         if options.node.address.is_empty() && listener.is_reachable_at_its_url() {
             options.node.address = url.clone();
         }
-        let (data_dir, has_labels) = (options.node.gate.data_dir.clone(), options.node.gate.labels);
+        let (data_dir, has_labels) =
+            (options.node.data_dir.clone(), !options.node.sources.labelers.is_empty());
         if url.starts_with("http") {
             options.node.target = format!("--server {url}");
         }
-        let (seed, handles) = (store.identity().hash_seed, options.node.handles.take());
+        let (seed, handles) = (store.identity().hash_seed, options.node.sources.handles.take());
         let mut node = Node::start(store, options.node).await?;
-        let Coverage { recovery, mirror, .. } = &*node.coverage;
+        let Holdings { recovery, mirror, .. } = &node.holdings;
         let opening =
             options.history.map(|history| History::open(recovery.clone(), &data_dir, history));
         let (history, archivist) = OptionFuture::from(opening).await.transpose()?.unzip();
@@ -71,6 +72,7 @@ impl Service {
             limits: options.limits,
             sieve,
             coverage: node.coverage.clone(),
+            holdings: node.holdings.clone(),
             counters: node.counters.clone(),
             ingest: node.ingest.clone(),
             counts,

@@ -1,9 +1,8 @@
 //! The answer for a page.
 
 use crate::{
-    coverage::Caveats,
     error::Missing,
-    graph::Flags,
+    graph::{Caveats, Flags},
     lookup::{Answer, Pair},
 };
 

@@ -1,14 +1,12 @@
 //! The one door for every read. HTTP, the data plane and other Rust programs all come through it.
 
-mod builder;
 mod checked;
 mod reading;
 
 use std::{sync::Arc, time::Duration};
 
-pub use builder::Builder;
 pub use checked::{Checked, Match, pairs_of};
-pub use reading::{Ask, Reading};
+pub use reading::{Ask, Extent, Lister, Reading};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -64,30 +62,25 @@ struct Running {
 }
 
 impl Sieve {
-    /// Starts from the defaults of `blocksieve serve`. Environment variables are not read.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn new(lookup: Lookup, coverage: Arc<Coverage>) -> Self {
         Self { lookup: lookup.into(), coverage, running: None }
     }
 
-    fn run(node: crate::node::Node) -> Self {
-        let (stop, tasks, failure) = (
-            CancellationToken::new(),
-            TaskTracker::new(),
-            Arc::<std::sync::OnceLock<_>>::default(),
-        );
-        let (sieve, stopping, failed) =
-            (node.sieve.clone(), stop.clone().cancelled_owned(), failure.clone());
+    /// Spawns what runs behind it, which is to end when the token is cancelled.
+    pub(crate) fn run_by<F>(self, run: impl FnOnce(CancellationToken) -> F) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        let failure = Arc::<std::sync::OnceLock<Error>>::default();
+        let (running, failed) = (run(stop.clone()), failure.clone());
         tasks.spawn(async move {
-            node.run_until(stopping)
-                .await
-                .map_err(|cause| failed.set(Error::new(ErrorKind::Stopped, cause)))
+            if let Err(cause) = running.await {
+                let _ = failed.set(Error::new(ErrorKind::Stopped, cause));
+            }
         });
         tasks.close();
-        Self { running: Some(Running { stop: stop.drop_guard(), tasks, failure }.into()), ..sieve }
+        Self { running: Some(Running { stop: stop.drop_guard(), tasks, failure }.into()), ..self }
     }
 
     /// Checks a viewer against accounts, given as DIDs or as the `at://` URIs of their records. `ask`

@@ -1,16 +1,16 @@
 //! Getting through the door: what a reader asks for, and what it is then lent.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Sieve;
 use crate::{
-    coverage::{Caveats, Coverage},
+    coverage::Coverage,
     error::{Error, ErrorKind, Missing},
     gate::Remark,
-    graph::{Conditions, Flags, Need, Needs, Outlook, Priority},
+    graph::{Caveats, Conditions, Did, Flags, Label, Need, Needs, Outlook, Priority, Status},
     lookup::{Answer, Lookup, Pair, Path, needs_of},
     store::Position,
 };
@@ -66,7 +66,24 @@ pub struct Reading<'a> {
     pub flags: Flags,
     /// To be given with the answer.
     pub caveats: Caveats,
-    /// Likewise: what a listing or an explanation lacks.
+    /// Likewise: what an explanation lacks.
+    pub missing: Vec<Missing>,
+}
+
+/// Whose records a listing needs.
+pub enum Extent<'a> {
+    /// What one account has published.
+    Account(Need<'a>),
+    /// What anyone has.
+    Network,
+    /// Nobody's: mutes and labels have sources of their own.
+    Unfetched,
+}
+
+/// Permission to list, which only [`Sieve::enter_to_list`] gives.
+pub struct Lister<'a> {
+    lookup: &'a Lookup,
+    pub caveats: Caveats,
     pub missing: Vec<Missing>,
 }
 
@@ -89,22 +106,18 @@ impl Sieve {
         })
     }
 
-    /// For a listing of what one account has published, or with `None` of what anyone has.
     #[doc(hidden)]
-    pub async fn enter_to_list(
-        &self,
-        ask: Ask,
-        author: Option<Need<'_>>,
-    ) -> Result<Reading<'_>, Error> {
+    pub async fn enter_to_list(&self, ask: Ask, extent: Extent<'_>) -> Result<Lister<'_>, Error> {
         let mut reading = self.enter(ask).await?;
-        match author {
-            Some(author) => {
+        match extent {
+            Extent::Account(author) => {
                 let missing = reading.wait_for_all(&[author]).await?;
                 reading.go_without(missing)?;
             }
-            None => reading.caveats |= self.coverage.admit_network(ask.allowed)?,
+            Extent::Network => reading.caveats |= self.coverage.admit_network(ask.allowed)?,
+            Extent::Unfetched => {}
         }
-        Ok(reading)
+        Ok(Lister { lookup: &self.lookup, caveats: reading.caveats, missing: reading.missing })
     }
 
     /// Those of the flags whose sources are connected and only seconds behind. `None` if the stream is not.
@@ -251,7 +264,7 @@ impl Reading<'_> {
 
     /// Waits for as long as any of these may be about to come.
     async fn wait_until(&self, deadline: Instant, needs: &[Need<'_>]) -> Result<(), Error> {
-        let mut positions = self.coverage.mirror.positions();
+        let mut positions = self.lookup.positions();
         let waiting = async {
             while is_coming(&self.look(needs, &self.coverage.conditions()).await?) {
                 let _ = timeout(LOOK_INTERVAL, positions.changed()).await;
@@ -280,13 +293,30 @@ impl Reading<'_> {
         for remark in remarks.iter().filter(|remark| remark.needs_request) {
             let is_awaited = remark.outlook != Outlook::Known && !self.wait.is_zero();
             let priority = if is_awaited { Priority::Awaited } else { Priority::Background };
-            self.coverage.requests.add([needs[remark.index]], priority);
+            self.coverage.request([needs[remark.index]], priority);
         }
     }
 }
 
-/// Listings and labels.
-impl std::ops::Deref for Reading<'_> {
+/// What needs no account to be known.
+impl Reading<'_> {
+    pub async fn statuses(&self, dids: &[Did]) -> Result<Vec<Status>, Error> {
+        self.lookup.statuses(dids).await
+    }
+
+    pub async fn stuck(&self, pair: Pair<'_>) -> Result<Vec<(Did, &'static str)>, Error> {
+        self.lookup.stuck(pair).await
+    }
+
+    pub async fn labels_on(
+        &self,
+        subjects: &[&str],
+    ) -> Result<BTreeMap<Arc<str>, Vec<Label>>, Error> {
+        self.lookup.labels_on(subjects).await
+    }
+}
+
+impl std::ops::Deref for Lister<'_> {
     type Target = Lookup;
 
     fn deref(&self) -> &Lookup {

@@ -31,7 +31,7 @@ use super::{
     archive::{Archive, BLOCK_ROWS},
     meter::Meter,
 };
-use crate::{chaos::blocking, graph::Micros};
+use crate::{blocking::blocking, graph::Micros};
 
 const LIVE_TICK: Duration = Duration::from_millis(50);
 

@@ -49,7 +49,7 @@ pub fn is_public(address: IpAddr) -> bool {
 /// Whether a URL's host has addresses, and none of them is public.
 pub async fn is_private(url: &Url) -> bool {
     let url = url.clone();
-    crate::chaos::blocking(move || resolves_privately(&url) == Some(true)).await
+    crate::blocking::blocking(move || resolves_privately(&url) == Some(true)).await
 }
 
 /// The same, or `None` if it has no addresses just now. Blocks.

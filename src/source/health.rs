@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -27,6 +27,8 @@ pub struct Health {
     pub unknown_statuses: AtomicU64,
     /// Resyncs that await their replacement records.
     pub pending_resyncs: AtomicU64,
+    /// Whether silence counts as being up to date.
+    pub is_quiet: AtomicBool,
     state: Mutex<State>,
 }
 

@@ -307,7 +307,9 @@ impl Consumer {
         if silence < if was_current { QUIET } else { QUIET_AFTER_REPLAY } {
             return;
         }
-        if self.endpoint.is_quiet || matches!(*self.carried(), Carried::Pds(_)) {
+        let is_quiet = self.endpoint.is_quiet || matches!(*self.carried(), Carried::Pds(_));
+        self.health.is_quiet.store(is_quiet, Relaxed);
+        if is_quiet {
             self.resume.forget_dates();
             self.health.reach(Some(Micros::now()), Duration::ZERO);
         }

@@ -14,6 +14,12 @@ pub struct Location {
     pub is_small: bool,
 }
 
+impl Default for Location {
+    fn default() -> Self {
+        Self { data_dir: "blocksieve-data".into(), scylla: None, is_small: false }
+    }
+}
+
 impl Location {
     pub async fn open(&self) -> Result<Arc<dyn Store>> {
         if let Some(options) = &self.scylla {

@@ -163,7 +163,7 @@ async fn logs_can_be_json() {
     let site = Site::embedded().await;
     let process =
         Process::spawn(site.command("serve", &["--listen", "127.0.0.1:0", "--log-format", "json"]));
-    process.logged("the gate is warm").await;
+    process.logged("are in memory").await;
     assert!(
         json_lines(&process.log())
             .iter()

@@ -81,9 +81,12 @@ async fn check_and_status_speak_in_words() {
     );
     let (_, status) = command(&["status", "--server", &scene.url]).await;
     assert!(
-        status.contains("gate      ready") && status.contains("never loaded whole"),
+        status.contains("ready     yes")
+            && status.contains("never loaded whole")
+            && !status.contains("mute"),
         "{status}"
     );
+    scene.process.logged("ready: answering").await;
     assert!(command(&["completions", "bash"]).await.1.contains("--false-positive-rate"));
 }
 

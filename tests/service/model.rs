@@ -269,7 +269,7 @@ async fn try_case(
         batch.extend(mutes.by_ref().take(random.usize(..4)));
         service.api.ingest.submit(Arc::new(batch), None).await.unwrap();
         match random.u8(..16) {
-            0 => service.node.coverage.gate.rebuild().await.unwrap(),
+            0 => service.node.holdings.gate.rebuild().await.unwrap(),
             restart @ (1 | 2) => {
                 drop(service.api);
                 service.node.run_until(async {}).await.unwrap();

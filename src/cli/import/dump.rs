@@ -6,14 +6,13 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     cli::{
         table::inert,
         target::{BulkArgs, Target},
     },
-    coverage::Caveats,
     dump::Dump,
-    graph::{DAY, Load},
+    graph::{Caveats, DAY, Load},
     ingest::bulk::{Plan, Share},
     source::cursors,
     store::is_empty,

@@ -15,6 +15,7 @@ use super::{fetcher::Fetcher, resyncs::Resyncs};
 use crate::{
     coverage::Coverage,
     graph::{Account, Change, Did, Replacement},
+    holdings::Holdings,
     source::{
         Health, Sink,
         accounts::{Carried, Carriers},
@@ -31,6 +32,7 @@ fn needs_work(account: &Account) -> bool {
 
 pub struct Dispatcher {
     pub coverage: Arc<Coverage>,
+    pub holdings: Holdings,
     pub sink: Arc<dyn Sink>,
     /// The stream's, which a fetch relies on to tell of whatever follows it.
     pub health: Arc<Health>,
@@ -57,12 +59,13 @@ impl Dispatcher {
         let (found, mut patrolled) = mpsc::channel(1);
         let patrol = Patrol {
             coverage: self.coverage.clone(),
+            holdings: self.holdings.clone(),
             sink: self.sink.clone(),
             carriers: self.carriers.clone(),
             found,
         };
         let patrolling = patrol.run(touched.rescan.clone());
-        let mut positions = self.coverage.mirror.positions();
+        let mut positions = self.holdings.mirror.positions();
         let mut tick = tokio::time::interval(INTERVAL.min(self.resyncs.grace).max(INTERVAL / 20));
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let dispatching = async {
@@ -102,7 +105,7 @@ impl Dispatcher {
             if dids.is_empty() {
                 break;
             }
-            let accounts = self.coverage.recovery.read(|rows| rows.accounts(&dids)).await?;
+            let accounts = self.holdings.recovery.read(|rows| rows.accounts(&dids)).await?;
             for (did, account) in dids.iter().zip(&accounts) {
                 self.resyncs.update(did, account);
                 if let Some(fetcher) = &mut self.fetcher {
@@ -122,8 +125,8 @@ impl Dispatcher {
     }
 
     async fn follow_log(&self, Touched { mark, dids, rescan }: &mut Touched) -> store::Result<()> {
-        let log = &self.coverage.recovery.log;
-        self.coverage.recovery.whole().await?;
+        let log = &self.holdings.recovery.log;
+        self.holdings.recovery.whole().await?;
         let head = log.store().head().await?;
         let take_in = |entry: &Entry| {
             for change in &entry.changes {

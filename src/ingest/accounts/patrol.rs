@@ -14,6 +14,7 @@ use super::needs_work;
 use crate::{
     coverage::Coverage,
     graph::{Account, Conditions, Did, Epoch, Event, Micros, Standing},
+    holdings::Holdings,
     source::{
         Sink,
         accounts::{Carried, Carriers},
@@ -38,6 +39,7 @@ type Unread = (Micros, Did, Epoch);
 
 pub struct Patrol {
     pub coverage: Arc<Coverage>,
+    pub holdings: Holdings,
     pub sink: Arc<dyn Sink>,
     pub carriers: Arc<Carriers>,
     /// Takes the accounts that need work.
@@ -49,7 +51,7 @@ impl Patrol {
         rescan.notified().await;
         loop {
             let (conditions, began) = (self.coverage.conditions(), Instant::now());
-            if !self.coverage.mirror.is_confirmed() {
+            if !self.holdings.mirror.is_confirmed() {
                 // Its notes may not be the store's.
                 sleep(LOOK_INTERVAL).await;
                 continue;
@@ -86,7 +88,7 @@ impl Patrol {
     /// Returns the accounts to read again, the longest unread first.
     async fn round(&self, conditions: &Conditions, carried: &Carried) -> Result<Vec<Unread>> {
         let mut unread = BinaryHeap::new();
-        let whole = self.coverage.recovery.whole().await?;
+        let whole = self.holdings.recovery.whole().await?;
         let mut pages = scan_table(&**whole.rows, Table::Accounts);
         while let Some(rows) = pages.try_next().await? {
             let (mut found, mut events) = (Vec::new(), Vec::new());

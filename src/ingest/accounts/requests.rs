@@ -20,7 +20,7 @@ const EVENTS_PER_BATCH: usize = 1000;
 
 pub async fn pass_on(lookup: Arc<Lookup>, ingest: Ingest) -> Result<()> {
     loop {
-        let (needs, priority) = lookup.coverage().requests.take(NEEDS_AT_ONCE).await;
+        let (needs, priority) = lookup.coverage().next_requests(NEEDS_AT_ONCE).await;
         // Nobody repeats an announcement, so a store that stumbles gets another try.
         for _ in 0..2 {
             let Err(error) = store(&lookup, &ingest, &needs, priority).await else { break };

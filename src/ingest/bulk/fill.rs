@@ -12,7 +12,8 @@ use super::{
     spool::{Accounts, Spool},
 };
 use crate::{
-    chaos::{blocking, crash_point},
+    blocking::blocking,
+    chaos::crash_point,
     gate::{Found, GateOptions, Hasher, Scanned, View},
     graph::{Change, Notes},
     ingest::{drops::Cause, resolve},

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Plan, Share};
 use crate::{
-    chaos::{blocking, crash_point},
+    blocking::blocking,
+    chaos::crash_point,
     checked_file::{Format, OtherVersion},
     format::{
         binary::{put_path, put_record},

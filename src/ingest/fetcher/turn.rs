@@ -10,6 +10,7 @@ use super::{Ended, FIRST_RETRY, Fetch, Fetching, queues::Permit};
 use crate::{
     coverage::{Coverage, gaps_so_far, has_the_network},
     graph::{Did, Need, Needs, Outcome, Parts, Priority},
+    holdings::Holdings,
     source::{
         Health,
         accounts::{Carriers, Host, Trouble, Web},
@@ -27,6 +28,7 @@ pub struct Turns {
     pub fetching: Fetching,
     pub web: Arc<dyn Web>,
     pub coverage: Arc<Coverage>,
+    pub holdings: Holdings,
     pub carriers: Arc<Carriers>,
     /// Counts the failures.
     pub health: Arc<Health>,
@@ -108,10 +110,10 @@ impl Turns {
 
     /// `None` if it is no longer queued.
     async fn begin(&self, did: &Did) -> Result<Option<Fetch>> {
-        let notes = self.coverage.mirror.notes();
+        let notes = self.holdings.mirror.notes();
         let keeps_all = !self.keeps_only_wanted || has_the_network(&notes);
         let plan = || {
-            self.coverage.recovery.read(async |rows| {
+            self.holdings.recovery.read(async |rows| {
                 let account = rows.accounts(std::slice::from_ref(did)).await?.remove(0);
                 // A fetch voids all that we have of an account, so it must bring any part that we have.
                 let rest = Vec::from_iter(account.wanted.complement().collections());
@@ -145,7 +147,7 @@ impl Turns {
         let Ended { outcome, .. } = self.fetching.read(host, fetch).await?;
         if fetch.brings_its_lists && matches!(outcome, Outcome::Served(..)) {
             let need = Need { did: &fetch.did, needs: Needs::BLOCKED_LISTS };
-            self.coverage.requests.add([need], Priority::Background);
+            self.coverage.request([need], Priority::Background);
         }
         Ok(())
     }

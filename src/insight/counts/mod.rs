@@ -21,7 +21,7 @@ use crate::{
     filter::{self, quotient::QuotientFilter},
     graph::{EdgeKind, EdgeRef},
     log::Recovery,
-    sieve::Reading,
+    sieve::Lister,
     store::{Identity, Mark, Position},
 };
 
@@ -111,8 +111,8 @@ impl Counts {
     }
 
     /// Waits a little for the counts to reach the reader's position. `None` until the first count is done.
-    pub async fn caught_up(&self, reading: &Reading<'_>) -> Option<()> {
-        let (mut marks, position) = (self.mark.subscribe(), reading.position());
+    pub async fn caught_up(&self, lister: &Lister<'_>) -> Option<()> {
+        let (mut marks, position) = (self.mark.subscribe(), lister.position());
         let has_reached = |mark: &Option<Mark>| mark.is_some_and(|mark| mark.position >= position);
         let _ = tokio::time::timeout(PATIENCE, async { marks.wait_for(has_reached).await.is_ok() })
             .await;

@@ -24,10 +24,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::follower::{Follower, keep_up};
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     graph::Micros,
     log::{Recovery, Replayed},
-    sieve::Reading,
+    sieve::Lister,
     store::{self, Entry, Head, Mark, Position, Table, scan_table},
 };
 
@@ -122,11 +122,11 @@ impl History {
     /// `None` if history is too far behind or too busy.
     pub async fn query<T: Send + 'static>(
         &self,
-        reading: &Reading<'_>,
+        lister: &Lister<'_>,
         filter: Filter,
         run: impl FnOnce(Cascade) -> T + Send + 'static,
     ) -> Option<T> {
-        let position = reading.position();
+        let position = lister.position();
         let waiting = async {
             let permit = self.queries.clone().acquire_owned().await.ok()?;
             let mut shelves = self.shelf.clone();

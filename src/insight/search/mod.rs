@@ -19,11 +19,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::follower::{Follower, keep_up};
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     filter,
     graph::{Body, Change, Collection, EdgeKind, ListUri, Record, RecordKey},
     log::Recovery,
-    sieve::Reading,
+    sieve::Lister,
     store::{Entry, Mark, Patience, Position, Row, Table, retry, scan_table},
 };
 
@@ -42,8 +42,8 @@ impl Search {
     }
 
     /// Whether the index reaches the reader's position soon enough.
-    pub async fn caught_up(&self, reading: &Reading<'_>) -> bool {
-        let (mut positions, position) = (self.position.subscribe(), reading.position());
+    pub async fn caught_up(&self, lister: &Lister<'_>) -> bool {
+        let (mut positions, position) = (self.position.subscribe(), lister.position());
         let reaching =
             async { positions.wait_for(|reached| *reached >= Some(position)).await.is_ok() };
         tokio::time::timeout(CATCH_UP_DEADLINE, reaching).await == Ok(true)

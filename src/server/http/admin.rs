@@ -18,7 +18,7 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 #[utoipa::path(post, path = "/v1/admin/rebuild", responses((status = 200, body = Object)),
     security(("token" = ["admin"])))]
 pub async fn rebuild(Call { api, .. }: Call) -> Reply {
-    api.coverage.gate.rebuild().await.map_err(ApiError::unavailable)?;
+    api.holdings.gate.rebuild().await.map_err(ApiError::unavailable)?;
     if let Some(counts) = &api.counts
         && !counts.recount().await
     {
@@ -27,7 +27,7 @@ pub async fn rebuild(Call { api, .. }: Call) -> Reply {
         ));
     }
     Ok(Json(
-        json!({"position": api.coverage.mirror.position(), "filter": api.coverage.gate.size()}),
+        json!({"position": api.holdings.mirror.position(), "filter": api.holdings.gate.size()}),
     )
     .into_response())
 }

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     coverage::Coverage,
+    holdings::Holdings,
     ingest::Ingest,
     insight::{counts::Counts, history::History, search::Search},
     lookup::Counters,
@@ -38,6 +39,7 @@ pub struct Api {
     pub limits: Limits,
     pub sieve: Sieve,
     pub coverage: Arc<Coverage>,
+    pub holdings: Holdings,
     pub counters: Arc<Counters>,
     pub ingest: Ingest,
     pub counts: Option<Arc<Counts>>,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write};
 use axum::{Json, http::request::Parts, response::IntoResponse};
 use serde::Deserialize;
 use serde_json::Value;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Api, Call, Reply,
@@ -13,8 +13,8 @@ use super::{
     error::ApiError,
     labels,
     page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
-    request::{Query, account, parse_json},
-    terms::{Terms, answer_without, with_caveats},
+    request::{account, parameters, parse_json},
+    terms::{self, Terms, with_caveats},
 };
 use crate::{
     graph::{Flags, account_of},
@@ -25,9 +25,17 @@ use crate::{
 
 const MAX_LABELS: usize = 20_000;
 
+/// Each is a DID, or an `at://` URI that stands for its author.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Question {
+    subject: String,
+    by: String,
+}
+
 /// Is `subject` blocked by `by`, directly or through a list?
 #[utoipa::path(get, path = "/v1/blocked",
-    params(Terms, ("subject" = String, Query), ("by" = String, Query)),
+    params(Terms, Question),
     responses((status = 200, body = inline(super::schemas::Blocked))),
     security(("token" = ["check"])))]
 pub async fn blocked(Call { api, head, .. }: Call) -> Reply {
@@ -36,7 +44,7 @@ pub async fn blocked(Call { api, head, .. }: Call) -> Reply {
 
 /// Is `subject` muted by `by`, directly or through a list? A mute of only reposts or quotes is not.
 #[utoipa::path(get, path = "/v1/muted",
-    params(Terms, ("subject" = String, Query), ("by" = String, Query)),
+    params(Terms, Question),
     responses((status = 200, body = inline(super::schemas::Muted))),
     security(("token" = ["mutes"])))]
 pub async fn muted(Call { api, head, .. }: Call) -> Reply {
@@ -44,16 +52,16 @@ pub async fn muted(Call { api, head, .. }: Call) -> Reply {
 }
 
 async fn single(api: &Api, head: &Parts, flags: Flags, name: &str) -> Reply {
-    let query = Query::of(&head.uri);
-    let pair = (query.account("by")?, query.account("subject")?);
-    let reading = api.sieve.enter(query.ask(flags)?).await?;
+    let Question { subject, by } = parameters(&head.uri)?;
+    let pair = (account("by", &by)?, account("subject", &subject)?);
+    let reading = api.sieve.enter(Terms::ask(&head.uri, flags)?).await?;
     let answer = reading.check(&[pair]).await?;
     let reply = BTreeMap::from([(name, !answer.matches.is_empty())]);
     let caveats = reading.caveats | answer.caveats;
     if answer.missing.is_empty() {
         return Ok(with_caveats(Json(reply).into_response(), caveats));
     }
-    answer_without(caveats, &answer.missing, reply)
+    terms::answer(caveats, &answer.missing, reply)
 }
 
 /// Unknown fields are refused: a misspelt `include` would otherwise read as "nobody is muted".
@@ -89,13 +97,13 @@ pub struct CheckRequest<'a> {
     security(("token" = ["check"])))]
 pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let request: CheckRequest = parse_json(&body)?;
-    let ask = ask(
-        &head.uri,
-        request.include.as_deref(),
-        (&request.allow, request.min_position, request.wait.as_deref()),
-        grants,
-    )?;
+    let mut request: CheckRequest = parse_json(&body)?;
+    let terms = Terms {
+        allow: std::mem::take(&mut request.allow),
+        min_position: request.min_position,
+        wait: request.wait.take(),
+    };
+    let ask = ask(&head.uri, request.include.as_deref(), &terms, grants)?;
     let (pairs, invalid) = request.pairs()?;
 
     if ask.labels {

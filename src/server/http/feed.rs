@@ -73,7 +73,7 @@ pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
     let FeedRequest { viewer, items, include, min_position, allow, wait } = parse_json(&body)?;
     let (viewer, items) = (account("viewer", &viewer)?, items.within_the_limit()?);
-    let ask = ask(&head.uri, include.as_deref(), (&allow, min_position, wait.as_deref()), grants)?;
+    let ask = ask(&head.uri, include.as_deref(), &Terms { allow, min_position, wait }, grants)?;
     let includes = |wanted| include.as_ref().is_some_and(|include| include.contains(&wanted));
     if includes(Include::Labels) {
         return Err(ApiError::invalid(

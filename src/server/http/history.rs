@@ -1,110 +1,137 @@
 //! Changes to public edges over time.
 
-use std::time::Duration;
+use std::{str::FromStr, time::Duration};
 
-use axum::{Json, response::IntoResponse};
-use clap::ValueEnum;
-use serde::Serialize;
+use axum::{Json, http::Uri, response::IntoResponse};
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Api, Call, Reply,
     access::Scope,
     error::ApiError,
-    request::Query,
-    terms::{Terms, answer},
+    request::{Paging, at_most, parameters},
+    terms::{Terms, listed},
 };
 use crate::{
-    graph::{Did, Flags, ListUri, Micros, Subject, date_of_key},
+    graph::{Flags, Micros, date_of_key, parse_duration, parse_span},
     insight::history::{
         Action, Cascade, Cursor, Filter, History, Kind, Leader, Party, Pruned, Row,
     },
-    sieve::Reading,
+    sieve::Extent,
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-#[derive(Clone, IntoParams)]
+// The flags of `blocksieve history` too.
+#[derive(Deserialize, Serialize, IntoParams, clap::Args)]
 #[into_params(parameter_in = Query)]
-struct Filters {
-    /// Who made the change. For a list item, the list's owner.
-    #[param(value_type = Option<String>)]
-    actor: Option<Did>,
-    /// An account, or for a list block the list.
-    #[param(value_type = Option<String>)]
-    subject: Option<Subject>,
-    /// A list's items and subscriptions.
-    #[param(value_type = Option<String>)]
-    list: Option<ListUri>,
+pub struct Filters {
+    /// Who made the change. For a list item, the list's owner
+    #[arg(long, value_name = "ACCOUNT")]
+    pub actor: Option<String>,
+    /// Whom it was about. For a list block, the list
+    #[arg(long, value_name = "ACCOUNT")]
+    pub subject: Option<String>,
+    /// A list's items and subscriptions
+    #[arg(long, value_name = "URI")]
+    pub list: Option<String>,
+    /// The kind of record
+    #[arg(long)]
     #[param(inline)]
     kind: Option<Kind>,
+    /// Only adds, or only removes
+    #[arg(long)]
     #[param(inline)]
     action: Option<Action>,
-    /// RFC 3339, included.
-    #[param(value_type = Option<String>, format = DateTime)]
-    from: Option<Micros>,
-    /// RFC 3339, not included.
-    #[param(value_type = Option<String>, format = DateTime)]
-    to: Option<Micros>,
+    /// From this time on: RFC 3339, or a span before now such as 24h
+    #[arg(long, value_name = "TIME")]
+    #[param(value_type = Option<String>)]
+    pub from: Option<Time>,
+    /// Before this time
+    #[arg(long, value_name = "TIME")]
+    #[param(value_type = Option<String>)]
+    to: Option<Time>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Time(Micros);
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // An unescaped `+01:00` arrives with a space.
+        let time = text.parse().or_else(|_| text.replace(' ', "+").parse()).ok();
+        let time = time.or_else(|| Some(Micros::now().minus(parse_span(text).ok()?)));
+        time.map(Self).ok_or(
+            "expected a time with a zone, such as 2026-01-31T14:00:00Z, or a span such as 24h",
+        )
+    }
+}
+
+impl TryFrom<String> for Time {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Time> for String {
+    fn from(Time(time): Time) -> Self {
+        time.to_string()
+    }
 }
 
 fn history_of(api: &Api) -> Result<&History, ApiError> {
     api.history.as_ref().ok_or_else(|| ApiError::turned_off("history", "--history"))
 }
 
-fn choice<T: ValueEnum>(query: &Query, name: &'static str) -> Result<Option<T>, ApiError> {
-    let unknown = |_| {
-        let names: Vec<_> = T::value_variants()
-            .iter()
-            .filter_map(T::to_possible_value)
-            .map(|value| value.get_name().to_owned())
-            .collect();
-        ApiError::invalid(name, format_args!("expected one of {}", names.join(", ")))
-    };
-    query.text(name)?.map(|text| T::from_str(text, true).map_err(unknown)).transpose()
+async fn filter_in(uri: &Uri, api: &Api) -> Result<Filter, ApiError> {
+    let Filters { actor, subject, list, kind, action, from, to } = parameters(uri)?;
+    let mut names = Vec::new();
+    if let Some(actor) = api.account("actor", actor.as_deref()).await? {
+        names.push((Party::Actor, actor.to_string()));
+    }
+    if let Some(subject) = api.subject("subject", subject.as_deref()).await? {
+        names.push((Party::Subject, std::sync::Arc::<str>::from(subject).to_string()));
+    }
+    if let Some(list) = api.list(list.as_deref()).await? {
+        names.push((Party::List, list.to_string()));
+    }
+    Ok(Filter { names, kind, action, from: from.map(|time| time.0), to: to.map(|time| time.0) })
 }
 
-fn time(query: &Query, name: &'static str) -> Result<Option<Micros>, ApiError> {
-    // An unescaped `+01:00` arrives with a space.
-    let parse = |text: &str| text.parse().or_else(|_| text.replace(' ', "+").parse());
-    let invalid =
-        |_| ApiError::invalid(name, "expected a time with a zone, such as 2026-01-31T14:00:00Z");
-    query.text(name)?.map(|text| parse(text).map_err(invalid)).transpose()
+fn busy() -> ApiError {
+    ApiError::unavailable("history is catching up with the log, or busy with other queries")
 }
 
-impl Filters {
-    async fn of(api: &Api, query: &Query<'_>) -> Result<Self, ApiError> {
-        Ok(Self {
-            actor: api.account(query, "actor").await?,
-            subject: api.subject(query, "subject").await?,
-            list: api.list(query).await?,
-            kind: choice(query, "kind")?,
-            action: choice(query, "action")?,
-            from: time(query, "from")?,
-            to: time(query, "to")?,
-        })
-    }
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Order {
+    /// Newest first. Without it, `wait` waits up to 60s for a change if there is none yet.
+    newest: Option<bool>,
+}
 
-    async fn run<T: Send + 'static>(
-        self,
-        api: &Api,
-        reading: &Reading<'_>,
-        run: impl FnOnce(Cascade) -> T + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let history = history_of(api)?;
-        let Self { actor, subject, list, kind, action, from, to } = self;
-        let names: [Option<std::sync::Arc<str>>; 3] =
-            [actor.map(Into::into), subject.map(Into::into), list.map(Into::into)];
-        let names = Party::ALL
-            .into_iter()
-            .zip(names)
-            .filter_map(|(party, name)| Some((party, name?.to_string())));
-        let filter = Filter { names: names.collect(), kind, action, from, to };
-        let outcome = history.query(reading, filter, run).await;
-        outcome.ok_or_else(|| {
-            ApiError::unavailable("history is catching up with the log, or busy with other queries")
-        })
-    }
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SegmentQuery {
+    segment: String,
+}
+
+// The flags of `blocksieve history --summary` too.
+#[derive(Deserialize, Serialize, IntoParams, clap::Args)]
+#[into_params(parameter_in = Query)]
+pub struct SummaryQuery {
+    /// The length of a summary's buckets [default: 1h]
+    #[arg(long, value_name = "TIME")]
+    bucket: Option<String>,
+    /// How many accounts and lists a summary ranks [default: 10]
+    #[arg(long, value_name = "N")]
+    #[param(minimum = 1, maximum = 1000)]
+    top: Option<usize>,
 }
 
 /// What every reply says about itself.
@@ -187,18 +214,16 @@ impl From<Row> for EdgeChange {
 
 /// Public edge changes in the order in which they were stored. Needs `--history`.
 #[utoipa::path(get, path = "/v1/history",
-    params(Terms, Filters, ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query),
-        ("newest" = Option<bool>, Query, description = "Newest first"),
-        ("wait" = Option<String>, Query, description = "With no changes yet, wait up to this long for one, such as 30s")),
+    params(Terms, Filters, Paging, Order),
     responses((status = 200, body = inline(Changes))),
     security(("token" = ["investigate"])))]
 pub async fn changes(Call { api, head, .. }: Call) -> Reply {
-    let query = Query::of(&head.uri);
-    let (filters, limit) = (Filters::of(&api, &query).await?, query.limit("limit", 100, 1000)?);
-    let is_backwards = query.optional("newest")? == Some(true);
+    let (filter, paging) = (filter_in(&head.uri, &api).await?, parameters::<Paging>(&head.uri)?);
+    let limit = paging.limit()?;
+    let is_backwards = parameters::<Order>(&head.uri)?.newest == Some(true);
     let first = Cursor { written: Micros(if is_backwards { i64::MAX } else { 0 }), index: 0 };
-    let mut after = query.optional("cursor")?.unwrap_or(first);
-    let wait = query.duration("wait")?.unwrap_or_default();
+    let mut after = paging.cursor()?.unwrap_or(first);
+    let wait = parameters::<Terms>(&head.uri)?.wait()?.unwrap_or_default();
     if is_backwards && !wait.is_zero() {
         return Err(ApiError::invalid("wait", "cannot be combined with newest"));
     }
@@ -208,7 +233,8 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     let deadline = tokio::time::Instant::now() + wait;
     let history = history_of(&api)?;
     loop {
-        let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?;
+        let lister =
+            api.sieve.enter_to_list(Terms::ask(&head.uri, Flags::BLOCKS)?, Extent::Network).await?;
         let find = move |mut cascade: Cascade| {
             let mut rows = if is_backwards {
                 cascade.latest(after, limit + 1)
@@ -226,10 +252,10 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
             (Changes { changes, cursor, tail: shown_tail, provenance: cascade.into() }, tail)
         };
         let page;
-        (page, after) = filters.clone().run(&api, &reading, find).await?;
+        (page, after) = history.query(&lister, filter.clone(), find).await.ok_or_else(busy)?;
         let has_nothing = page.changes.is_empty() && tokio::time::Instant::now() < deadline;
         if !has_nothing || tokio::time::timeout_at(deadline, history.passed(after)).await.is_err() {
-            return answer(reading.caveats, page);
+            return listed(&lister, page);
         }
     }
 }
@@ -239,7 +265,7 @@ pub async fn changes(Call { api, head, .. }: Call) -> Reply {
     security(("token" = ["admin"])))]
 pub async fn close_segment(Call { api, grants, .. }: Call) -> Reply {
     grants.require(Scope::Investigate)?;
-    let files = history_of(&api)?.closed_files(api.coverage.mirror.position()).await;
+    let files = history_of(&api)?.closed_files(api.holdings.mirror.position()).await;
     let files =
         files.ok_or_else(|| ApiError::unavailable("history is catching up with the log"))?;
     let names: Vec<_> = files.iter().filter_map(|file| file.file_name()?.to_str()).collect();
@@ -247,12 +273,12 @@ pub async fn close_segment(Call { api, grants, .. }: Call) -> Reply {
 }
 
 /// One of those segments' files. Needs `investigate` too.
-#[utoipa::path(get, path = "/v1/admin/history", params(("segment" = String, Query)),
+#[utoipa::path(get, path = "/v1/admin/history", params(SegmentQuery),
     responses((status = 200, content_type = "application/octet-stream", body = Vec<u8>)),
     security(("token" = ["admin"])))]
 pub async fn segment(Call { api, grants, head, .. }: Call) -> Reply {
     grants.require(Scope::Investigate)?;
-    let name: String = Query::of(&head.uri).required("segment")?;
+    let SegmentQuery { segment: name } = parameters(&head.uri)?;
     let file =
         history_of(&api)?.files().into_iter().find(|file| file.file_name() == Some(name.as_ref()));
     let file = file.ok_or_else(|| {
@@ -317,14 +343,14 @@ struct TopActor {
 
 /// The same changes, as counts per time bucket, top subjects and top actors. Needs `--history`.
 #[utoipa::path(get, path = "/v1/history/summary",
-    params(Terms, Filters, ("bucket" = Option<String>, Query, description = "Such as 5m or 1d; an hour by default"),
-        ("top" = Option<u32>, Query, minimum = 1, maximum = 1000)),
+    params(Terms, Filters, SummaryQuery),
     responses((status = 200, body = inline(Summary))),
     security(("token" = ["investigate"])))]
 pub async fn summary(Call { api, head, .. }: Call) -> Reply {
-    let query = Query::of(&head.uri);
-    let bucket = query.duration("bucket")?.unwrap_or(Duration::from_secs(3600));
-    let top = query.limit("top", 10, 1000)?;
+    let SummaryQuery { bucket, top } = parameters(&head.uri)?;
+    let bucket = parse_duration(bucket.as_deref().unwrap_or("1h"));
+    let bucket = bucket.map_err(|cause| ApiError::invalid("bucket", cause))?;
+    let top = at_most("top", top.unwrap_or(10), 1000)?;
     let to_list = |Leader { name, people, .. }| TopList { list: name, gained: people };
     let sum_up = move |mut cascade: Cascade| {
         let found =
@@ -361,9 +387,8 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
             provenance: cascade.into(),
         })
     };
-    let (filters, reading) = (
-        Filters::of(&api, &query).await?,
-        api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?,
-    );
-    answer(reading.caveats, filters.run(&api, &reading, sum_up).await??)
+    let filter = filter_in(&head.uri, &api).await?;
+    let lister =
+        api.sieve.enter_to_list(Terms::ask(&head.uri, Flags::BLOCKS)?, Extent::Network).await?;
+    listed(&lister, history_of(&api)?.query(&lister, filter, sum_up).await.ok_or_else(busy)??)
 }

@@ -2,35 +2,39 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde_json::{Value, json};
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Call, Reply,
     access::Scope,
     error::ApiError,
     names::given,
-    request::Query,
-    terms::{Terms, answer},
+    request::{Paging, parameters},
+    terms::{Terms, listed},
 };
 use crate::{
     graph::{Did, EdgeKind, Flags, ListState, Need, Needs, date_of_key},
     insight::counts::Count,
+    sieve::Extent,
     store::Direction,
 };
 
 /// Of a thousand each, for one count. The most listed accounts are on about 50,000.
 const MOST_PAGES_OF_LISTS: usize = 100;
 
-/// `{NAME: [...], "cursor"?}`
-pub fn page_of(
-    name: &str,
-    items: impl Iterator<Item = Value>,
-    cursor: Option<impl Serialize>,
-) -> Value {
-    let cursor = cursor.map(|cursor| ("cursor", json!(cursor)));
-    Value::from_iter([(name, items.collect())].into_iter().chain(cursor))
+/// Give one of the two.
+#[derive(Default, Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct BlocksQuery {
+    pub actor: Option<String>,
+    pub subject: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct CountsQuery {
+    pub did: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -56,38 +60,35 @@ struct Block<'a> {
 /// The accounts that `actor` blocks directly, or that block `subject`, each once. The second needs
 /// the `investigate` scope.
 #[utoipa::path(get, path = "/v1/blocks",
-    params(Terms, ("actor" = Option<String>, Query), ("subject" = Option<String>, Query),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
+    params(Terms, BlocksQuery, Paging),
     responses((status = 200, body = inline(Blocks))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn blocks(Call { api, grants, head, .. }: Call) -> Reply {
-    let query = Query::of(&head.uri);
-    let (did, direction) =
-        match (api.account(&query, "actor").await?, api.account(&query, "subject").await?) {
-            (Some(actor), None) => (actor, Direction::Outgoing),
-            (None, Some(subject)) => {
-                grants.require(Scope::Investigate).map(|()| (subject, Direction::Incoming))?
-            }
-            _ => return Err(ApiError::invalid("actor", "give either actor or subject")),
-        };
-    let after = query.optional::<Did>("cursor")?;
-    let limit = query.limit("limit", 100, 1000)?;
-    let author =
-        (direction == Direction::Outgoing).then_some(Need { did: &did, needs: Needs::BLOCKS });
-    let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
-    let listing = reading
-        .listing(EdgeKind::Block, &did, direction, after.as_deref().unwrap_or_default(), limit)
-        .await?;
+    let BlocksQuery { actor, subject } = parameters(&head.uri)?;
+    let actor = api.account("actor", actor.as_deref()).await?;
+    let subject = api.account("subject", subject.as_deref()).await?;
+    let (did, direction, extent) = match (&actor, &subject) {
+        (Some(did), None) => {
+            (did, Direction::Outgoing, Extent::Account(Need { did, needs: Needs::BLOCKS }))
+        }
+        (None, Some(did)) => {
+            grants.require(Scope::Investigate)?;
+            (did, Direction::Incoming, Extent::Network)
+        }
+        _ => return Err(ApiError::invalid("actor", "give either actor or subject")),
+    };
+    let paging: Paging = parameters(&head.uri)?;
+    let (after, limit) = (paging.cursor::<Did>()?, paging.limit()?);
+    let lister = api.sieve.enter_to_list(Terms::ask(&head.uri, Flags::BLOCKS)?, extent).await?;
+    let after = after.as_deref().unwrap_or_default();
+    let listing = lister.listing(EdgeKind::Block, did, direction, after, limit).await?;
     let blocks = listing.items.iter().map(|links| &links[0]).map(|link| Block {
         actor: &link.edge.source,
         subject: &link.edge.target,
         uri: link.uri().unwrap_or_default(),
         created_at: date_of_key(&link.rkey).map(|date| date.to_string()),
     });
-    super::terms::answer_of(
-        &reading,
-        Blocks { blocks: blocks.collect(), cursor: listing.cursor.as_deref() },
-    )
+    listed(&lister, Blocks { blocks: blocks.collect(), cursor: listing.cursor.as_deref() })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,17 +106,16 @@ struct BlockCounts {
 }
 
 /// How many accounts `did` blocks directly, how many block it, and how many subscriptions its lists have. Needs `--counts`.
-#[utoipa::path(get, path = "/v1/counts", params(Terms, ("did" = String, Query)), responses((status = 200, body = inline(BlockCounts))),
+#[utoipa::path(get, path = "/v1/counts", params(Terms, CountsQuery), responses((status = 200, body = inline(BlockCounts))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     let counts = api.counts.as_ref().ok_or_else(|| ApiError::turned_off("counts", "--counts"))?;
-    let query = Query::of(&head.uri);
-    let (did, reading): (Did, _) = (
-        given("did", api.account(&query, "did").await?)?,
-        api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, None).await?,
-    );
+    let CountsQuery { did } = parameters(&head.uri)?;
+    let did = given("did", api.account("did", Some(&did)).await?)?;
+    let lister =
+        api.sieve.enter_to_list(Terms::ask(&head.uri, Flags::BLOCKS)?, Extent::Network).await?;
     counts
-        .caught_up(&reading)
+        .caught_up(&lister)
         .await
         .ok_or_else(|| ApiError::unavailable("the store is still being counted"))?;
 
@@ -123,23 +123,25 @@ pub async fn counts(Call { api, head, .. }: Call) -> Reply {
     for _ in 0..MOST_PAGES_OF_LISTS {
         let Some(from) = after.take() else { break };
         let (page, mut subscribed) =
-            (reading.lists_of(&did, EdgeKind::Member, &from, 1000).await?, Vec::new());
+            (lister.lists_of(&did, EdgeKind::Member, &from, 1000).await?, Vec::new());
         for list in page.items {
             let subscribers = counts.of(Count::Subscribers, &list).await;
-            subscribed.extend((subscribers > 0).then_some((list, subscribers)));
+            if subscribers > 0 {
+                subscribed.push((list, subscribers));
+            }
         }
-        let lists = reading
+        let lists = lister
             .describe_lists(subscribed.iter().map(|(list, _)| list.clone()).collect())
             .await?;
         let in_force =
             lists.iter().zip(subscribed).filter(|(list, _)| list.state == ListState::InForce);
-        (blocked_by_list, after) =
-            (blocked_by_list + in_force.map(|(_, (_, count))| count).sum::<u64>(), page.cursor);
+        blocked_by_list += in_force.map(|(_, (_, count))| count).sum::<u64>();
+        after = page.cursor;
     }
     let (blocking, blocked_by) =
         (counts.of(Count::Blocking, &did).await, counts.of(Count::BlockedBy, &did).await);
-    answer(
-        reading.caveats,
+    listed(
+        &lister,
         BlockCounts {
             blocking,
             blocked_by,

@@ -1,118 +1,180 @@
 //! Lists: who is on them, who blocks by them, and what they are called. List mutes never show.
 
-use axum::http::request::Parts;
-use serde_json::{Value, json};
+use axum::http::Uri;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Api, Call, Reply,
     access::Scope,
     error::ApiError,
-    listings::page_of,
     names::given,
-    request::Query,
-    terms::{Terms, answer_of},
+    request::{Paging, parameters},
+    terms::{Terms, listed},
 };
 use crate::{
     graph::{About, Did, EdgeKind, Flags, Link, ListState, ListUri, Need, Needs, date_of_key},
     insight::counts::Count,
     lookup::{ListInfo, Listing},
-    sieve::Reading,
+    sieve::{Extent, Lister},
     store::Direction,
 };
 
-const SELECTORS: [&str; 5] = ["member", "subscriber", "owner", "q", "list"];
 const MAX_QUERY_BYTES: usize = 256;
+
+/// Give one of these.
+#[derive(Default, Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListsQuery {
+    pub member: Option<String>,
+    pub subscriber: Option<String>,
+    pub owner: Option<String>,
+    #[param(max_length = 256)]
+    pub q: Option<String>,
+    pub list: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Lists {
+    #[schema(inline)]
+    pub lists: Vec<List>,
+    /// Absent on the last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+    /// For a search: how many of the index's segments it had to open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    pruned: Option<Pruned>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+struct Pruned {
+    segments: usize,
+    opened: usize,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct List {
+    uri: String,
+    pub name: Option<String>,
+    purpose: Option<String>,
+    in_force: bool,
+    /// Why it is not in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    /// With `--counts`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    members: Option<u64>,
+    /// With `--counts`, where the whole network is held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subscribers: Option<u64>,
+}
 
 /// The lists that an account is on, blocks by or owns; the moderation lists that have all of some
 /// words; or one list. `member` and `q` need the `investigate` scope, and `q` needs `--list-search`.
-#[utoipa::path(get, path = "/v1/lists",
-    params(Terms, ("member" = Option<String>, Query), ("subscriber" = Option<String>, Query), ("owner" = Option<String>, Query),
-        ("q" = Option<String>, Query, max_length = 256), ("list" = Option<String>, Query),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)),
+#[utoipa::path(get, path = "/v1/lists", params(Terms, ListsQuery, Paging),
+    responses((status = 200, body = inline(Lists))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn lists(Call { api, grants, head, .. }: Call) -> Reply {
-    let query = Query::of(&head.uri);
-    let named: Vec<_> =
-        SELECTORS.into_iter().filter(|name| query.all(name).next().is_some()).collect();
-    let [selector] = named[..] else {
+    let ListsQuery { member, subscriber, owner, q, list } = parameters(&head.uri)?;
+    if [&member, &subscriber, &owner, &q, &list].into_iter().flatten().count() != 1 {
         return Err(ApiError::invalid(
             "member",
             "give one of member, subscriber, owner, q and list",
         ));
-    };
-    if matches!(selector, "member" | "q") {
+    }
+    if member.is_some() || q.is_some() {
         grants.require(Scope::Investigate)?;
     }
-    let limit = query.limit("limit", 100, 1000)?;
-    let ask = query.ask(Flags::BLOCKS)?;
-    if selector == "q" {
-        return search(&api, &api.sieve.enter_to_list(ask, None).await?, &query, limit).await;
+    let paging: Paging = parameters(&head.uri)?;
+    let (ask, limit) = (Terms::ask(&head.uri, Flags::BLOCKS)?, paging.limit()?);
+    if let Some(words) = q {
+        let lister = api.sieve.enter_to_list(ask, Extent::Network).await?;
+        return listed(&lister, search(&api, &lister, &words, &paging).await?);
     }
-    let list = api.list(&query).await?;
-    let did = match &list {
-        Some(list) => list.owner(),
-        None => given(selector, api.account(&query, selector).await?)?,
-    };
-    let needs =
-        if selector == "subscriber" { Needs::BLOCKS | Needs::BLOCKED_LISTS } else { Needs::LISTS };
-    let reading = api
-        .sieve
-        .enter_to_list(ask, (selector != "member").then_some(Need { did: &did, needs }))
-        .await?;
-    let after = query.optional::<ListUri>("cursor")?;
+    let after = paging.cursor::<ListUri>()?;
     let after = after.as_deref().unwrap_or_default();
-    let Listing { items, cursor } = match selector {
-        "member" => reading.lists_of(&did, EdgeKind::Member, after, limit).await?,
-        "subscriber" => reading.lists_of(&did, EdgeKind::ListBlock, after, limit).await?,
-        "owner" => reading.lists_owned_by(&did, after, limit).await?,
-        _ => Listing { items: Vec::from_iter(list), cursor: None },
-    };
-    let lists = to_json(&api, &reading, reading.describe_lists(items).await?).await;
-    answer_of(&reading, page_of("lists", lists.into_iter(), cursor))
+    let lister;
+    let Listing { items, cursor } =
+        if let Some(did) = api.account("member", member.as_deref()).await? {
+            lister = api.sieve.enter_to_list(ask, Extent::Network).await?;
+            lister.lists_of(&did, EdgeKind::Member, after, limit).await?
+        } else if let Some(did) = api.account("subscriber", subscriber.as_deref()).await? {
+            let need = Need { did: &did, needs: Needs::BLOCKS | Needs::BLOCKED_LISTS };
+            lister = api.sieve.enter_to_list(ask, Extent::Account(need)).await?;
+            lister.lists_of(&did, EdgeKind::ListBlock, after, limit).await?
+        } else if let Some(did) = api.account("owner", owner.as_deref()).await? {
+            lister = api.sieve.enter_to_list(ask, lists_of(&did)).await?;
+            lister.lists_owned_by(&did, after, limit).await?
+        } else {
+            let list = given("list", api.list(list.as_deref()).await?)?;
+            lister = api.sieve.enter_to_list(ask, lists_of(list.owner_text())).await?;
+            Listing { items: vec![list], cursor: None }
+        };
+    let lists = with_counts(&api, &lister, lister.describe_lists(items).await?).await;
+    listed(&lister, Lists { lists, cursor: cursor.as_deref().map(Into::into), pruned: None })
 }
 
-async fn search(api: &Api, reading: &Reading<'_>, query: &Query<'_>, limit: usize) -> Reply {
-    let search = api
-        .search
-        .as_ref()
-        .ok_or_else(|| ApiError::turned_off("index of lists", "--list-search"))?;
-    let words: String = query.required("q")?;
+fn lists_of(owner: &str) -> Extent<'_> {
+    Extent::Account(Need { did: owner, needs: Needs::LISTS })
+}
+
+async fn search(
+    api: &Api,
+    lister: &Lister<'_>,
+    words: &str,
+    paging: &Paging,
+) -> Result<Lists, ApiError> {
+    let Some(search) = &api.search else {
+        return Err(ApiError::turned_off("index of lists", "--list-search"));
+    };
     if words.len() > MAX_QUERY_BYTES {
         return Err(ApiError::invalid("q", "at most 256 bytes"));
     }
-    if !search.caught_up(reading).await {
+    if !search.caught_up(lister).await {
         return Err(ApiError::unavailable("the lists are still being indexed"));
     }
-    let found = search
-        .find(&words, query.optional("cursor")?, limit)
-        .ok_or_else(|| ApiError::invalid("q", "it holds no word"))?;
-    let mut lists = reading.describe_lists(found.lists).await?;
+    let Some(found) = search.find(words, paging.cursor()?, paging.limit()?) else {
+        return Err(ApiError::invalid("q", "it holds no word"));
+    };
+    let mut lists = lister.describe_lists(found.lists).await?;
     lists.retain(|list| list.is_modlist);
-    let mut reply = json!({"lists": to_json(api, reading, lists).await, "pruned": {"segments": found.segments, "opened": found.opened}});
-    found.cursor.inspect(|cursor| reply["cursor"] = json!(cursor.to_string()));
-    answer_of(reading, reply)
+    Ok(Lists {
+        lists: with_counts(api, lister, lists).await,
+        cursor: found.cursor.map(|cursor| cursor.to_string()),
+        pruned: Some(Pruned { segments: found.segments, opened: found.opened }),
+    })
 }
 
-async fn to_json(api: &Api, reading: &Reading<'_>, lists: Vec<ListInfo>) -> Vec<Value> {
+async fn with_counts(api: &Api, lister: &Lister<'_>, lists: Vec<ListInfo>) -> Vec<List> {
     let counts = match &api.counts {
-        Some(counts) => counts.caught_up(reading).await.map(|()| counts),
+        Some(counts) => counts.caught_up(lister).await.map(|()| counts),
         None => None,
     };
     let mut all = Vec::with_capacity(lists.len());
     for ListInfo { uri, state, is_modlist, about } in lists {
-        let purpose =
-            about.as_ref().map(|about| &*about.purpose).or(is_modlist.then_some(About::MODLIST));
-        let mut list = json!({"uri": uri, "name": about.as_ref().map(|about| &about.name), "purpose": purpose, "inForce": state == ListState::InForce});
-        state.reason().inspect(|reason| list["reason"] = json!(reason));
-        about
-            .filter(|about| !about.description.is_empty())
-            .inspect(|about| list["description"] = json!(about.description));
+        let about = about.as_deref();
+        let purpose = about.map(|about| &*about.purpose).or(is_modlist.then_some(About::MODLIST));
+        let mut list = List {
+            uri: uri.to_string(),
+            name: about.map(|about| about.name.to_string()),
+            purpose: purpose.map(Into::into),
+            in_force: state == ListState::InForce,
+            reason: state.reason().map(Into::into),
+            description: about
+                .map(|about| about.description.to_string())
+                .filter(|text| !text.is_empty()),
+            members: None,
+            subscribers: None,
+        };
         if let Some(counts) = counts {
-            list["members"] = json!(counts.of(Count::Members, &uri).await);
+            list.members = Some(counts.of(Count::Members, &uri).await);
             // On demand, only a few of them are held.
-            if api.coverage.verdict().by_account.is_none() {
-                list["subscribers"] = json!(counts.of(Count::Subscribers, &uri).await);
+            if api.coverage.conditions().on_demand.is_none() {
+                list.subscribers = Some(counts.of(Count::Subscribers, &uri).await);
             }
         }
         all.push(list);
@@ -120,45 +182,73 @@ async fn to_json(api: &Api, reading: &Reading<'_>, lists: Vec<ListInfo>) -> Vec<
     all
 }
 
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    pub list: String,
+}
+
+/// It has `members` or `subscribers`.
+#[derive(Serialize, ToSchema)]
+struct Accounts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    members: Option<Vec<Account>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    subscribers: Option<Vec<Account>>,
+    /// Absent on the last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Account {
+    did: String,
+    /// Of the item or the subscription.
+    uri: Option<String>,
+    /// When that was made, if its key says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    created_at: Option<String>,
+}
+
 /// The accounts that the list's owner has put on it.
-#[utoipa::path(get, path = "/v1/lists/members",
-    params(Terms, ("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)),
+#[utoipa::path(get, path = "/v1/lists/members", params(Terms, ListQuery, Paging),
+    responses((status = 200, body = inline(Accounts))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn members(Call { api, head, .. }: Call) -> Reply {
-    accounts(&api, &head, "members", EdgeKind::Member, Direction::Outgoing).await
+    accounts(&api, &head.uri, EdgeKind::Member).await
 }
 
 /// The accounts that block by the list.
-#[utoipa::path(get, path = "/v1/lists/subscribers",
-    params(Terms, ("list" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)),
+#[utoipa::path(get, path = "/v1/lists/subscribers", params(Terms, ListQuery, Paging),
+    responses((status = 200, body = inline(Accounts))),
     security(("token" = ["investigate"])))]
 pub async fn subscribers(Call { api, head, .. }: Call) -> Reply {
-    accounts(&api, &head, "subscribers", EdgeKind::ListBlock, Direction::Incoming).await
+    accounts(&api, &head.uri, EdgeKind::ListBlock).await
 }
 
-async fn accounts(
-    api: &Api,
-    head: &Parts,
-    name: &str,
-    kind: EdgeKind,
-    direction: Direction,
-) -> Reply {
-    let query = Query::of(&head.uri);
-    let (list, after): (ListUri, Option<Did>) =
-        (given("list", api.list(&query).await?)?, query.optional("cursor")?);
-    let (after, limit) = (after.as_deref().unwrap_or_default(), query.limit("limit", 100, 1000)?);
-    let author = (direction == Direction::Outgoing)
-        .then_some(Need { did: list.owner_text(), needs: Needs::LISTS });
-    let reading = api.sieve.enter_to_list(query.ask(Flags::BLOCKS)?, author).await?;
-    let Listing { items, cursor } = reading.listing(kind, &list, direction, after, limit).await?;
-    let to_json = |link: &Link| {
-        let did =
-            if direction == Direction::Outgoing { &link.edge.target } else { &link.edge.source };
-        let mut account = json!({"did": did, "uri": link.uri()});
-        date_of_key(&link.rkey).inspect(|date| account["createdAt"] = json!(date.to_string()));
-        account
+async fn accounts(api: &Api, uri: &Uri, kind: EdgeKind) -> Reply {
+    let ListQuery { list } = parameters(uri)?;
+    let list = given("list", api.list(Some(&list)).await?)?;
+    let paging: Paging = parameters(uri)?;
+    let (after, limit) = (paging.cursor::<Did>()?, paging.limit()?);
+    let are_members = kind == EdgeKind::Member;
+    let (direction, extent) = if are_members {
+        (Direction::Outgoing, lists_of(list.owner_text()))
+    } else {
+        (Direction::Incoming, Extent::Network)
     };
-    answer_of(&reading, page_of(name, items.iter().map(|links| to_json(&links[0])), cursor))
+    let lister = api.sieve.enter_to_list(Terms::ask(uri, Flags::BLOCKS)?, extent).await?;
+    let after = after.as_deref().unwrap_or_default();
+    let Listing { items, cursor } = lister.listing(kind, &list, direction, after, limit).await?;
+    let account = |link: &Link| Account {
+        did: if are_members { link.edge.target.to_string() } else { link.edge.source.to_string() },
+        uri: link.uri(),
+        created_at: date_of_key(&link.rkey).map(|date| date.to_string()),
+    };
+    let found = Some(items.iter().map(|links| account(&links[0])).collect());
+    let (members, subscribers) = if are_members { (found, None) } else { (None, found) };
+    listed(&lister, Accounts { members, subscribers, cursor: cursor.as_deref().map(Into::into) })
 }

@@ -91,25 +91,25 @@ fn register_instance(registry: &mut Registry, status: &Status) {
         registry.register(name, help, counter);
     }
     let dropped = Family::<Labels, Counter>::default();
-    for (&cause, &count) in &status.dropped {
-        dropped.get_or_create(&[("cause", cause.into())]).inc_by(count);
+    for (cause, &count) in &status.dropped {
+        dropped.get_or_create(&[("cause", cause.clone())]).inc_by(count);
     }
     registry.register("dropped_events", "Events heard and not applied", dropped);
     let failures = Family::<Labels, Counter>::default();
-    for (&cause, &count) in &status.accounts.failures {
-        failures.get_or_create(&[("cause", cause.into())]).inc_by(count);
+    for (cause, &count) in &status.accounts.failures {
+        failures.get_or_create(&[("cause", cause.clone())]).inc_by(count);
     }
     registry.register("fetch_failures", "Failed attempts to fetch an account", failures);
     let calls = Family::<Labels, Counter>::default();
-    for (&outcome, &count) in status.dataplane.iter().flatten() {
-        calls.get_or_create(&[("outcome", outcome.into())]).inc_by(count);
+    for (outcome, &count) in status.dataplane.iter().flatten() {
+        calls.get_or_create(&[("outcome", outcome.clone())]).inc_by(count);
     }
     registry.register("dataplane_calls", "Calls to the data plane, by what became of them", calls);
     let caveats = Family::<Labels, Float>::default();
     status
         .caveats
         .iter()
-        .for_each(|&name| _ = caveats.get_or_create(&[("caveat", name.into())]).set(1.0));
+        .for_each(|name| _ = caveats.get_or_create(&[("caveat", name.clone())]).set(1.0));
     registry.register("caveat", "A reason why answers may be incomplete", caveats);
     let negatives = (lookups.pairs + lookups.false_positives).saturating_sub(lookups.store_pairs);
     let sizes = filter.iter().flat_map(|filter| {

@@ -33,3 +33,17 @@ pub use api::{Api, Limits};
 use api::{Call, Reply};
 pub use metrics::Latencies;
 pub use server::{SPARE_CONNECTIONS, serve};
+
+/// The routes' parameters and replies, for the commands that call them.
+pub mod types {
+    pub use super::{
+        explain::{ExplainQuery, Explanation},
+        history::{Filters, SummaryQuery},
+        listings::{BlocksQuery, CountsQuery},
+        lists::{ListQuery, ListsQuery},
+        names::{Named, Names, ResolveQuery, Resolved},
+        request::Paging,
+        schemas::CheckReply,
+        status::Status,
+    };
+}

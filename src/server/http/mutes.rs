@@ -8,18 +8,18 @@ use axum::{
     response::IntoResponse,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Api, Call, Reply,
     error::ApiError,
-    listings::page_of,
-    request::Query,
-    terms::{Terms, answer},
+    request::{Paging, Parsed, parameters},
+    terms::{Terms, listed},
 };
 use crate::{
     graph::{Did, EdgeKind, Event, Flags, Link, MuteScope, Note, Subject},
     log::{Destination, Term},
+    sieve::Extent,
     source::xrpc,
     store::Direction,
 };
@@ -35,6 +35,52 @@ pub struct Written {
     position: u64,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Parties {
+    #[param(value_type = String)]
+    actor: Did,
+    /// A DID or a list URI.
+    #[param(value_type = String)]
+    subject: Parsed<Subject>,
+}
+
+#[derive(Deserialize, Serialize, IntoParams, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+struct Only {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[param(required = false)]
+    only_reposts: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[param(required = false)]
+    only_quoteposts: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Muter {
+    #[param(value_type = String)]
+    actor: Did,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Mutes {
+    #[schema(inline)]
+    mutes: Vec<Mute>,
+    /// Absent on the last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Mute {
+    subject: String,
+    #[serde(flatten)]
+    #[schema(inline)]
+    only: Only,
+}
+
 fn forwarding_client() -> reqwest::Result<reqwest::Client> {
     crate::source::http::client(true)
         .no_proxy()
@@ -45,38 +91,34 @@ fn forwarding_client() -> reqwest::Result<reqwest::Client> {
 
 /// Mutes an account or a list, replacing any earlier scope. Answers once the write is durable.
 #[utoipa::path(put, path = "/v1/mutes",
-    params(("actor" = String, Query), ("subject" = String, Query, description = "A DID or a list URI"),
-        ("onlyReposts" = Option<bool>, Query), ("onlyQuoteposts" = Option<bool>, Query)),
+    params(Parties, Only),
     responses((status = 200, body = inline(Written))),
     security(("token" = ["write"])))]
 pub async fn mute(Call { api, head, .. }: Call) -> Reply {
-    let query = Query::of(&head.uri);
-    let scope = MuteScope {
-        only_reposts: query.optional("onlyReposts")?.unwrap_or(false),
-        only_quoteposts: query.optional("onlyQuoteposts")?.unwrap_or(false),
-    };
-    set(&api, &head, &query, Some(scope)).await
+    let Only { only_reposts, only_quoteposts } = parameters(&head.uri)?;
+    set(&api, &head, Some(MuteScope { only_reposts, only_quoteposts })).await
 }
 
 /// Removes a mute. Answers once the write is durable.
 #[utoipa::path(delete, path = "/v1/mutes",
-    params(("actor" = String, Query), ("subject" = String, Query, description = "A DID or a list URI")),
+    params(Parties),
     responses((status = 200, body = inline(Written))),
     security(("token" = ["write"])))]
 pub async fn unmute(Call { api, head, .. }: Call) -> Reply {
-    set(&api, &head, &Query::of(&head.uri), None).await
+    set(&api, &head, None).await
 }
 
 /// An account's mutes: those of accounts, and then those of lists.
 #[utoipa::path(get, path = "/v1/mutes",
-    params(Terms, ("actor" = String, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000), ("cursor" = Option<String>, Query)),
-    responses((status = 200, body = Object)),
+    params(Terms, Muter, Paging),
+    responses((status = 200, body = inline(Mutes))),
     security(("token" = ["mutes"])))]
 pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
-    let query = Query::of(&head.uri);
-    let (actor, limit): (Did, _) = (query.required("actor")?, query.limit("limit", 100, 1000)?);
-    let after = query.optional::<Subject>("cursor")?;
-    let reading = api.sieve.enter(query.ask(Flags::MUTES)?).await?;
+    let Muter { actor } = parameters(&head.uri)?;
+    let paging: Paging = parameters(&head.uri)?;
+    let (after, limit) = (paging.cursor::<Subject>()?, paging.limit()?);
+    let lister =
+        api.sieve.enter_to_list(Terms::ask(&head.uri, Flags::MUTES)?, Extent::Unfetched).await?;
     let kinds = if matches!(after, Some(Subject::List(_))) {
         &[EdgeKind::ListMute][..]
     } else {
@@ -86,7 +128,7 @@ pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
     for &kind in kinds {
         if cursor.is_none() {
             let after = after.take().unwrap_or_default();
-            let page = reading.listing(kind, &actor, Direction::Outgoing, &after, limit).await?;
+            let page = lister.listing(kind, &actor, Direction::Outgoing, &after, limit).await?;
             items.extend(page.items);
             cursor = page.cursor;
         }
@@ -101,26 +143,25 @@ pub async fn mutes(Call { api, head, .. }: Call) -> Reply {
             .map(|link| Flags::of_mute(link.scope))
             .collect::<Flags>()
             .without_overridden();
-        let scopes =
-            [("onlyReposts", Flags::MUTED_REPOSTS), ("onlyQuoteposts", Flags::MUTED_QUOTEPOSTS)];
-        let scopes = scopes
-            .into_iter()
-            .filter(|(_, flag)| flags.contains(*flag))
-            .map(|(name, _)| (name, json!(true)));
-        Value::from_iter(scopes.chain([("subject", json!(links[0].edge.target))]))
+        let only = Only {
+            only_reposts: flags.contains(Flags::MUTED_REPOSTS),
+            only_quoteposts: flags.contains(Flags::MUTED_QUOTEPOSTS),
+        };
+        Mute { subject: links[0].edge.target.to_string(), only }
     };
-    answer(reading.caveats, page_of("mutes", items.iter().map(to_mute), cursor))
+    let cursor = cursor.as_deref().map(Into::into);
+    listed(&lister, Mutes { mutes: items.iter().map(to_mute).collect(), cursor })
 }
 
-async fn set(api: &Api, head: &Parts, query: &Query<'_>, scope: Option<MuteScope>) -> Reply {
-    let (actor, subject) = (query.required("actor")?, query.required("subject")?);
+async fn set(api: &Api, head: &Parts, scope: Option<MuteScope>) -> Reply {
+    let Parties { actor, subject: Parsed(subject) } = parameters(&head.uri)?;
     if matches!(subject, Subject::List(_)) && scope.is_some_and(|scope| scope != MuteScope::FULL) {
         return Err(ApiError::invalid(
             "subject",
             "onlyReposts and onlyQuoteposts apply to accounts, not lists",
         ));
     }
-    let destination = api.coverage.role.borrow().destination(head.headers.contains_key(FORWARDED));
+    let destination = api.holdings.role.borrow().destination(head.headers.contains_key(FORWARDED));
     let term = match destination.ok_or_else(|| ApiError::unavailable("the writer has changed"))? {
         Destination::Here(term) => term,
         Destination::Writer(address) => match forward(api, head, &address).await {
@@ -168,7 +209,7 @@ async fn forward(api: &Api, head: &Parts, writer: &str) -> Option<Reply> {
             // As a courtesy, the next check here sees the write even without `minPosition`.
             let _ = tokio::time::timeout(
                 COURTESY_DEADLINE,
-                api.coverage.mirror.reached(written.position),
+                api.holdings.mirror.reached(written.position),
             )
             .await;
             Ok(Json(written).into_response())

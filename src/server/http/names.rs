@@ -2,9 +2,10 @@
 
 use axum::{Json, response::IntoResponse};
 use futures_util::future::{OptionFuture, join_all};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, Call, Reply, error::ApiError, request::Query};
+use super::{Api, Call, Reply, error::ApiError, request::parameters};
 use crate::{
     graph::{Did, Flags, ListUri, Subject},
     source::accounts::handles::Identity,
@@ -17,10 +18,12 @@ impl Api {
     /// The account or the list that a parameter names, if it is given.
     pub(super) async fn subject(
         &self,
-        query: &Query<'_>,
-        field: &'static str,
+        field: &str,
+        typed: Option<&str>,
     ) -> Result<Option<Subject>, ApiError> {
-        let Some(Typed { account, list }) = query.optional(field)? else { return Ok(None) };
+        let Some(typed) = typed else { return Ok(None) };
+        let Typed { account, list } =
+            typed.parse().map_err(|cause| ApiError::invalid(field, cause))?;
         let did = match account {
             Name::Did(did) => did,
             Name::Handle(handle) => {
@@ -47,17 +50,17 @@ impl Api {
     /// A list or a post stands for its author.
     pub(super) async fn account(
         &self,
-        query: &Query<'_>,
-        field: &'static str,
+        field: &str,
+        typed: Option<&str>,
     ) -> Result<Option<Did>, ApiError> {
-        Ok(self.subject(query, field).await?.map(|subject| match subject {
+        Ok(self.subject(field, typed).await?.map(|subject| match subject {
             Subject::Account(did) => did,
             Subject::List(list) => list.owner(),
         }))
     }
 
-    pub(super) async fn list(&self, query: &Query<'_>) -> Result<Option<ListUri>, ApiError> {
-        match self.subject(query, "list").await? {
+    pub(super) async fn list(&self, typed: Option<&str>) -> Result<Option<ListUri>, ApiError> {
+        match self.subject("list", typed).await? {
             Some(Subject::Account(_)) => Err(ApiError::invalid(
                 "list",
                 "that is an account. Paste a list's bsky.app link, or its at:// URI",
@@ -72,22 +75,64 @@ pub fn given<T>(field: &str, value: Option<T>) -> Result<T, ApiError> {
     value.ok_or_else(|| ApiError::invalid(field, "missing"))
 }
 
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ResolveQuery {
+    pub handle: String,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Resolved {
+    pub did: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    list: Option<String>,
+}
+
 /// The DID, and the list if any, behind a handle, a link, or whatever else names an account.
-#[utoipa::path(get, path = "/v1/resolve", params(("handle" = String, Query)), responses((status = 200, body = Object)),
+#[utoipa::path(get, path = "/v1/resolve", params(ResolveQuery), responses((status = 200, body = inline(Resolved))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn resolve(Call { api, head, .. }: Call) -> Reply {
-    let reply = match given("handle", api.subject(&Query::of(&head.uri), "handle").await?)? {
-        Subject::Account(did) => json!({"did": did}),
-        Subject::List(list) => json!({"did": list.owner(), "list": list}),
+    let ResolveQuery { handle } = parameters(&head.uri)?;
+    let reply = match given("handle", api.subject("handle", Some(&handle)).await?)? {
+        Subject::Account(did) => Resolved { did: did.to_string(), list: None },
+        Subject::List(list) => {
+            Resolved { did: list.owner().to_string(), list: Some(list.to_string()) }
+        }
     };
     Ok(Json(reply).into_response())
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct NamesQuery {
+    #[serde(default)]
+    #[param(value_type = Vec<String>, max_items = 100)]
+    did: Vec<Did>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Names {
+    #[schema(inline)]
+    pub accounts: Vec<Named>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Named {
+    pub did: String,
+    /// Null if it has none that can be verified.
+    pub handle: Option<String>,
+    pub status: String,
+    /// The directory or the handle's domain did not answer, so it may have a handle after all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lookup_failed: bool,
+}
+
 /// Up to 100 accounts' statuses, and their handles where those can be verified.
-#[utoipa::path(get, path = "/v1/names", params(("did" = Vec<String>, Query)), responses((status = 200, body = Object)),
+#[utoipa::path(get, path = "/v1/names", params(NamesQuery), responses((status = 200, body = inline(Names))),
     security(("token" = ["check"]), ("token" = ["investigate"])))]
 pub async fn names(Call { api, head, .. }: Call) -> Reply {
-    let dids: Vec<Did> = Query::of(&head.uri).list("did")?;
+    let NamesQuery { did: dids } = parameters(&head.uri)?;
     if dids.len() > MOST_NAMED {
         return Err(ApiError::too_large("100 accounts"));
     }
@@ -95,14 +140,19 @@ pub async fn names(Call { api, head, .. }: Call) -> Reply {
     let identify =
         |did| OptionFuture::from(api.handles.as_ref().map(|handles| handles.identity_of(did)));
     let identities = join_all(dids.iter().map(identify)).await;
-    let rows = dids.iter().zip(statuses).zip(identities).map(|((did, status), identity)| {
-        let mut row = json!({"did": did, "handle": null, "status": status.name()});
-        match identity {
-            Some(Ok(Identity::Account(_, handle))) => row["handle"] = json!(handle),
-            Some(Err(_)) => row["lookupFailed"] = json!(true),
-            Some(Ok(Identity::Nobody)) | None => {}
-        }
-        row
-    });
-    Ok(Json(json!({"accounts": Vec::from_iter(rows)})).into_response())
+    let mut accounts = Vec::new();
+    for ((did, status), identity) in dids.iter().zip(statuses).zip(identities) {
+        let lookup_failed = matches!(identity, Some(Err(_)));
+        let handle = match identity {
+            Some(Ok(Identity::Account(_, handle))) => handle.map(|handle| handle.to_string()),
+            _ => None,
+        };
+        accounts.push(Named {
+            did: did.to_string(),
+            handle,
+            status: status.name().into(),
+            lookup_failed,
+        });
+    }
+    Ok(Json(Names { accounts }).into_response())
 }

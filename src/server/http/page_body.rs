@@ -13,10 +13,13 @@ use utoipa::ToSchema;
 use super::{
     access::{Grants, Scope},
     error::ApiError,
-    request::Query,
-    terms::{caveats_named, with_caveats},
+    terms::{Terms, with_caveats},
 };
-use crate::{coverage::Caveats, graph::Flags, lookup::Answer, sieve::Ask};
+use crate::{
+    graph::{Caveats, Flags},
+    lookup::Answer,
+    sieve::Ask,
+};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_ITEMS: usize = 10_000;
@@ -36,7 +39,7 @@ pub enum Include {
 pub fn ask(
     uri: &axum::http::Uri,
     include: Option<&[Include]>,
-    (allow, min_position, wait): (&[String], Option<u64>, Option<&str>),
+    terms: &Terms,
     grants: Grants,
 ) -> Result<Ask, ApiError> {
     let include = include.unwrap_or(&[Include::Blocks]);
@@ -53,9 +56,9 @@ pub fn ask(
     if asked.intersects(Flags::MUTES | Flags::SCOPED_MUTES) {
         grants.require(Scope::Mutes)?;
     }
-    let mut ask = Query::of(uri).ask(asked)?.min_position(min_position.unwrap_or(0));
+    let mut ask = Terms::ask(uri, asked)?;
     ask.labels = include.contains(&Include::Labels);
-    super::terms::waiting(ask.allow(caveats_named(allow.iter().map(String::as_str))?), wait)
+    terms.add_to(ask)
 }
 
 /// An array of which at most one more than [`MAX_ITEMS`] is kept.

@@ -1,85 +1,68 @@
 //! Reading a request's query and JSON, with errors that name the field or the limit.
 
-use std::{borrow::Cow, fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr};
 
 use axum::http::Uri;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use utoipa::IntoParams;
 
 use super::error::ApiError;
 use crate::graph::account_of;
 
-pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
-
-impl<'a> Query<'a> {
-    pub fn of(uri: &'a Uri) -> Self {
-        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect())
-    }
-
-    pub fn refuse_unknown(&self, known: &[String]) -> Result<(), ApiError> {
-        let Some((name, _)) =
-            self.0.iter().find(|(name, _)| known.iter().all(|known| known != name))
-        else {
-            return Ok(());
-        };
-        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-        Err(ApiError::invalid(
-            &format!("{name:.100}"),
-            format_args!("no such parameter; this route takes {known}"),
-        ))
-    }
-
-    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| &**value)
-    }
-
-    pub fn text(&self, name: &'static str) -> Result<Option<&str>, ApiError> {
-        let mut values = self.all(name);
-        match (values.next(), values.next()) {
-            (value, None) => Ok(value),
-            _ => Err(ApiError::invalid(name, "given more than once")),
+/// Reads those of a query's parameters that `T` has.
+pub fn parameters<T: de::DeserializeOwned>(uri: &Uri) -> Result<T, ApiError> {
+    let query =
+        serde_html_form::Deserializer::from_bytes(uri.query().unwrap_or_default().as_bytes());
+    serde_path_to_error::deserialize(query).map_err(|error| {
+        let cause = error.inner().to_string();
+        match cause.strip_prefix("missing field `") {
+            Some(field) => ApiError::invalid(field.trim_end_matches('`'), "missing"),
+            None => ApiError::invalid(&error.path().to_string(), cause),
         }
-    }
+    })
+}
 
-    pub fn optional<T: FromStr<Err: Display>>(
-        &self,
-        name: &'static str,
-    ) -> Result<Option<T>, ApiError> {
-        self.text(name)?.map(str::parse).transpose().map_err(|cause| ApiError::invalid(name, cause))
-    }
+/// A parameter that its type's `FromStr` reads.
+#[derive(Clone, Copy)]
+pub struct Parsed<T>(pub T);
 
-    pub fn required<T: FromStr<Err: Display>>(&self, name: &'static str) -> Result<T, ApiError> {
-        self.optional(name)?.ok_or_else(|| ApiError::invalid(name, "missing"))
-    }
-
-    pub fn list<T: FromStr<Err: Display>>(&self, name: &'static str) -> Result<Vec<T>, ApiError> {
-        self.all(name)
-            .map(|text| text.parse().map_err(|cause| ApiError::invalid(name, cause)))
-            .collect()
-    }
-
-    pub fn duration(&self, name: &'static str) -> Result<Option<std::time::Duration>, ApiError> {
-        self.text(name)?
-            .map(crate::graph::parse_duration)
-            .transpose()
-            .map_err(|cause| ApiError::invalid(name, cause))
-    }
-
-    pub fn limit(
-        &self,
-        name: &'static str,
-        default: usize,
-        most: usize,
-    ) -> Result<usize, ApiError> {
-        let limit = Some(self.optional(name)?.unwrap_or(default))
-            .filter(|limit| (1..=most).contains(limit));
-        limit.ok_or_else(|| ApiError::invalid(name, format_args!("must be from 1 to {most}")))
-    }
-
-    /// A DID, or the author of an `at://` URI.
-    pub fn account(&self, name: &'static str) -> Result<&str, ApiError> {
-        account(name, self.text(name)?.ok_or_else(|| ApiError::invalid(name, "missing"))?)
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
     }
 }
 
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// 100 by default.
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<usize>,
+    /// From the page before.
+    pub cursor: Option<String>,
+}
+
+impl Paging {
+    pub const MOST: usize = 1000;
+
+    pub fn limit(&self) -> Result<usize, ApiError> {
+        at_most("limit", self.limit.unwrap_or(100), Self::MOST)
+    }
+
+    pub fn cursor<T: FromStr<Err: Display>>(&self) -> Result<Option<T>, ApiError> {
+        let cursor = self.cursor.as_deref().map(str::parse).transpose();
+        cursor.map_err(|cause| ApiError::invalid("cursor", cause))
+    }
+}
+
+pub fn at_most(field: &str, count: usize, most: usize) -> Result<usize, ApiError> {
+    if !(1..=most).contains(&count) {
+        return Err(ApiError::invalid(field, format_args!("must be from 1 to {most}")));
+    }
+    Ok(count)
+}
+
+/// A DID, or the author of an `at://` URI.
 pub fn account<'a>(field: &str, text: &'a str) -> Result<&'a str, ApiError> {
     account_of(text).ok_or_else(|| {
         ApiError::invalid(field, format_args!("{text:?} is not a DID; handles are not resolved"))

@@ -22,9 +22,7 @@ use super::{
     access::{Grants, Scope},
     accounts, admin, check, dump,
     error::ApiError,
-    explain, feed, history, labels, listings, lists, metrics, mutes, names, openapi, page,
-    request::Query,
-    status,
+    explain, feed, history, labels, listings, lists, metrics, mutes, names, openapi, page, status,
 };
 
 pub struct Routes {
@@ -37,7 +35,8 @@ struct Guard {
     path: String,
     /// `None` where no token is needed, and empty where any will do.
     scopes: Option<Vec<Scope>>,
-    parameters: Vec<String>,
+    /// Each one's name, and whether it may be repeated.
+    parameters: Vec<(String, bool)>,
     latency: Histogram,
 }
 
@@ -142,7 +141,9 @@ impl Guard {
             parameters: all("parameters")
                 .into_iter()
                 .flatten()
-                .filter_map(|known| Some(known["name"].as_str()?.into()))
+                .filter_map(|known| {
+                    Some((known["name"].as_str()?.into(), known["schema"].get("items").is_some()))
+                })
                 .collect(),
             latency: api.latencies.by_route.get_or_create_owned(&[("route", path.clone())]),
         }
@@ -156,10 +157,29 @@ impl Guard {
         {
             grants.require(first)?;
         }
-        // To ignore `onlyRepost` would store a full mute. The lexicon's routes follow its own rules.
-        if self.path.starts_with("/v1/") {
-            Query::of(&head.uri).refuse_unknown(&self.parameters)?;
-        }
+        self.check_names(head.uri.query().unwrap_or_default())?;
         Ok(grants)
+    }
+
+    fn check_names(&self, query: &str) -> Result<(), ApiError> {
+        let mut met = Vec::new();
+        for (name, _) in form_urlencoded::parse(query.as_bytes()) {
+            match self.parameters.iter().find(|(known, _)| *known == name) {
+                Some((_, true)) => {}
+                Some(_) if met.contains(&name) => {
+                    return Err(ApiError::invalid(&name, "given more than once"));
+                }
+                Some(_) => met.push(name),
+                // To ignore `onlyRepost` would store a full mute. The lexicon's routes follow its own rules.
+                None if self.path.starts_with("/v1/") => {
+                    let known = Vec::from_iter(self.parameters.iter().map(|(known, _)| &**known));
+                    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+                    let cause = format!("no such parameter; this route takes {known}");
+                    return Err(ApiError::invalid(&format!("{name:.100}"), cause));
+                }
+                None => {}
+            }
+        }
+        Ok(())
     }
 }

@@ -1,7 +1,10 @@
-//! The shapes of the replies that the hot routes write by hand, for the OpenAPI document.
-#![expect(dead_code, reason = "these types are only described, never built")]
+//! The shapes of the replies that the hot routes write by hand.
+#![expect(dead_code, reason = "most are only described, for the OpenAPI document")]
 
+use serde::Deserialize;
 use utoipa::ToSchema;
+
+use crate::graph::Flags;
 
 #[derive(ToSchema)]
 pub struct Blocked {
@@ -19,12 +22,12 @@ pub struct Muted {
     not_known: Option<Vec<crate::Missing>>,
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 pub struct CheckReply {
     /// The answer is at least as fresh as this entry of the change log.
     position: u64,
     #[schema(inline)]
-    matches: Vec<Match>,
+    pub matches: Vec<Match>,
     /// The accounts that were needed and are not known.
     #[schema(inline, rename = "notKnown")]
     not_known: Option<Vec<crate::Missing>>,
@@ -33,13 +36,13 @@ pub struct CheckReply {
 }
 
 /// Flags are from the actor's side, and absent when false.
-#[derive(ToSchema)]
-#[schema(rename_all = "camelCase")]
-struct Match {
-    index: usize,
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Match {
+    pub index: usize,
     did: Option<String>,
     /// `InvalidDid`, or `NotKnown` if we hold no block and one of the accounts is not known.
-    error: Option<String>,
+    pub error: Option<String>,
     blocking: Option<bool>,
     blocked_by: Option<bool>,
     blocking_by_list: Option<bool>,
@@ -52,7 +55,23 @@ struct Match {
     records: Option<std::collections::BTreeMap<String, String>>,
     /// In force on the item's account and, for a URI, its record.
     #[schema(value_type = Option<Vec<Object>>)]
-    labels: (),
+    labels: Option<serde_json::Value>,
+}
+
+impl Match {
+    pub fn flags(&self) -> Flags {
+        let all = [
+            (self.blocking, Flags::BLOCKING),
+            (self.blocked_by, Flags::BLOCKED_BY),
+            (self.blocking_by_list, Flags::BLOCKING_BY_LIST),
+            (self.blocked_by_list, Flags::BLOCKED_BY_LIST),
+            (self.muted, Flags::MUTED),
+            (self.muted_by_list, Flags::MUTED_BY_LIST),
+            (self.muted_reposts, Flags::MUTED_REPOSTS),
+            (self.muted_quoteposts, Flags::MUTED_QUOTEPOSTS),
+        ];
+        all.into_iter().filter(|(is_set, _)| *is_set == Some(true)).map(|(_, flag)| flag).collect()
+    }
 }
 
 #[derive(ToSchema)]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use axum::{Json, response::IntoResponse};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
@@ -12,13 +12,13 @@ use super::{
     access::{Grants, Scope},
 };
 use crate::{
-    coverage::{Caveats, is_of_an_archive, open_gaps, survey, whole_backfill},
+    coverage::{is_of_an_archive, open_gaps, survey, whole_backfill},
     gate::{FilterSize, WarmUp},
-    graph::{Note, Notes},
+    graph::{Caveats, Note, Notes},
     source::{Health, cursors},
 };
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub ready: bool,
@@ -26,56 +26,58 @@ pub struct Status {
     pub not_ready: Option<String>,
     pub position: u64,
     /// `writer` or `reader`.
-    pub role: &'static str,
-    pub version: &'static str,
+    pub role: String,
+    pub version: String,
     pub coverage: Coverage,
     /// Why answers may be incomplete.
-    pub caveats: Vec<&'static str>,
+    pub caveats: Vec<String>,
     /// What this instance heard and did not apply, by cause.
-    pub dropped: BTreeMap<&'static str, u64>,
+    pub dropped: BTreeMap<String, u64>,
     pub sources: Vec<Source>,
     pub accounts: Accounts,
     /// Left out for a token that may write mutes and not read them, to which a count would tell.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub filter: Option<FilterSize>,
     pub rebuilds: u64,
+    #[serde(skip_deserializing)]
     pub warm_up: WarmUp,
     pub lookups: Lookups,
     /// Those of `counts`, `history`, `listSearch`, `labels` and `handles` that are turned on.
-    pub features: Vec<&'static str>,
+    pub features: Vec<String>,
     /// The data plane's calls by what became of them, if it is served.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub dataplane: Option<BTreeMap<&'static str, u64>>,
+    pub dataplane: Option<BTreeMap<String, u64>>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {
     /// Whether blocks from before the stream began were ever loaded, whole.
     pub backfilled: bool,
     /// How: `archive`, `pds`, or `declared` by an operator.
     #[serde(skip_serializing_if = "Option::is_none")]
-    established_by: Option<&'static str>,
+    pub established_by: Option<String>,
     /// The host that they were loaded from.
     #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<String>,
+    pub host: Option<String>,
     /// When that load began.
     #[serde(skip_serializing_if = "Option::is_none")]
-    as_of: Option<String>,
+    pub as_of: Option<String>,
     /// What a backfill that is under way will cost, and how far it has got.
     #[serde(skip_serializing_if = "Option::is_none")]
-    load: Option<String>,
+    pub load: Option<String>,
     /// After an archive, whether the servers that it may lack were fetched: `done`, `running`, or `notDone` for want of a `--relay`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    independent_servers: Option<&'static str>,
+    independent_servers: Option<String>,
     /// Those of them that would not list their accounts, and are being tried again.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unreachable_servers: Vec<String>,
     /// Whether mutes are supplied. If not, "not muted" means "not known".
     mutes: bool,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Source {
     pub url: String,
@@ -83,6 +85,8 @@ pub struct Source {
     pub connected: bool,
     /// Why it is not.
     pub last_error: Option<String>,
+    /// Whether it supplies mutes.
+    pub has_mutes: bool,
     /// Every event up to here is applied or was irrelevant.
     pub cursor: Option<String>,
     /// Everything that it had to send this long ago is stored.
@@ -95,7 +99,7 @@ pub struct Source {
     pub pending_resyncs: u64,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Accounts {
     /// Those that have been fetched on demand and are current. Absent where accounts are not held one by one.
@@ -110,7 +114,7 @@ pub struct Accounts {
     /// Records that reading accounts again has found changed, although the stream had said nothing.
     pub stream_misses: u64,
     /// This instance's failed attempts, by cause.
-    pub failures: BTreeMap<&'static str, u64>,
+    pub failures: BTreeMap<String, u64>,
 }
 
 impl Accounts {
@@ -125,20 +129,20 @@ impl Accounts {
             unreachable: census.map_or(fetches.unreachable, |census| census.failed),
             not_carried: census.unwrap_or_default().uncarried,
             stream_misses: api.ingest.drops.stream_misses.load(Relaxed),
-            failures: fetches.failures,
+            failures: named(fetches.failures),
         }
     }
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 pub struct GapDetail {
-    noticed: String,
+    pub noticed: String,
     cursor: Option<String>,
-    cause: &'static str,
-    remedy: String,
+    pub cause: String,
+    pub remedy: String,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Lookups {
     pub pairs: u64,
@@ -154,10 +158,10 @@ pub struct Lookups {
 impl Status {
     pub fn of(api: &Api, grants: Grants) -> Self {
         // Progress is read first, so that the position and the caveats include what it claims.
-        let Api { coverage, counters, .. } = api;
-        let notes = coverage.mirror.notes();
+        let Api { coverage, holdings, counters, .. } = api;
+        let notes = holdings.mirror.notes();
         let sources =
-            coverage.sources.iter().map(|health| Source::of(api, health, &notes)).collect();
+            coverage.sources().iter().map(|health| Source::of(api, health, &notes)).collect();
         let (backfill, caveats) =
             (whole_backfill(&notes, coverage.stream_host()), coverage.verdict().caveats);
         let not_ready = coverage.readiness().err().map(|cause| cause.to_string());
@@ -173,40 +177,44 @@ impl Status {
             not_ready,
             features: features
                 .into_iter()
-                .filter_map(|(name, is_on)| is_on.then_some(name))
+                .filter_map(|(name, is_on)| is_on.then(|| name.into()))
                 .collect(),
-            dataplane: api.dataplane.as_ref().map(|outcomes| outcomes.counts().collect()),
-            position: coverage.mirror.position(),
-            role: if coverage.role.borrow().term().is_some() { "writer" } else { "reader" },
-            version: env!("CARGO_PKG_VERSION"),
+            dataplane: api.dataplane.as_ref().map(|outcomes| named(outcomes.counts())),
+            position: holdings.mirror.position(),
+            role: if holdings.role.borrow().term().is_some() {
+                "writer".into()
+            } else {
+                "reader".into()
+            },
+            version: env!("CARGO_PKG_VERSION").into(),
             coverage: Coverage {
                 backfilled: backfill.is_some() && !coverage.lacks_servers(&notes),
                 independent_servers: is_of_an_archive(&notes).then(|| match survey(&notes) {
-                    _ if coverage.lacks_servers(&notes) => "running",
-                    Some(_) => "done",
-                    None => "notDone",
+                    _ if coverage.lacks_servers(&notes) => "running".into(),
+                    Some(_) => "done".into(),
+                    None => "notDone".into(),
                 }),
                 unreachable_servers: survey(&notes)
                     .map(|survey| survey.unreached.clone())
                     .unwrap_or_default(),
                 established_by: backfill.map(|run| match (run.archive, run.host.is_empty()) {
-                    (true, true) => "declared",
-                    (true, false) => "archive",
-                    (false, _) => "pds",
+                    (true, true) => "declared".into(),
+                    (true, false) => "archive".into(),
+                    (false, _) => "pds".into(),
                 }),
                 host: backfill.map(|run| run.host.clone()).filter(|host| !host.is_empty()),
                 as_of: backfill.and_then(|run| run.whole_as_of).map(|time| time.to_string()),
                 load: coverage.running_load(),
                 mutes: !caveats.contains(Caveats::NO_MUTES),
             },
-            caveats: caveats.names().collect(),
+            caveats: caveats.names().map(Into::into).collect(),
             dropped: dropped(api),
             accounts: Accounts::of(api),
             sources,
             filter: (grants.allows(Scope::Mutes) || !grants.allows(Scope::Write))
-                .then(|| coverage.gate.size()),
-            rebuilds: coverage.gate.rebuilds(),
-            warm_up: coverage.gate.warm_up(),
+                .then(|| holdings.gate.size()),
+            rebuilds: holdings.gate.rebuilds(),
+            warm_up: holdings.gate.warm_up(),
             lookups: Lookups {
                 pairs: counters.pairs.load(Relaxed),
                 store_pairs: counters.store_pairs.load(Relaxed),
@@ -220,12 +228,16 @@ impl Status {
     }
 }
 
-fn dropped(api: &Api) -> BTreeMap<&'static str, u64> {
+fn dropped(api: &Api) -> BTreeMap<String, u64> {
     let sum =
-        |count: fn(&Health) -> u64| api.coverage.sources.iter().map(|health| count(health)).sum();
+        |count: fn(&Health) -> u64| api.coverage.sources().iter().map(|health| count(health)).sum();
     let malformed = ("malformed", sum(|health| health.rejected.load(Relaxed)));
     let unknown = ("unknownStatus", sum(|health| health.unknown_statuses.load(Relaxed)));
-    api.ingest.drops.by_cause().chain([malformed, unknown]).collect()
+    named(api.ingest.drops.by_cause().chain([malformed, unknown]))
+}
+
+fn named(counts: impl IntoIterator<Item = (&'static str, u64)>) -> BTreeMap<String, u64> {
+    counts.into_iter().map(|(name, count)| (name.into(), count)).collect()
 }
 
 impl Source {
@@ -241,7 +253,7 @@ impl Source {
             .map(|gap| GapDetail {
                 noticed: gap.noticed.to_string(),
                 cursor: gap.cursor.map(|cursor| cursor.to_string()),
-                cause: gap.reason.cause(),
+                cause: gap.reason.cause().into(),
                 remedy: api.coverage.remedy(Caveats::GAP),
             })
             .collect();
@@ -249,6 +261,7 @@ impl Source {
             url: health.url.clone(),
             connected: state.connected,
             last_error: state.last_error,
+            has_mutes: state.has_mutes,
             cursor: progress.cursor.map(|cursor| cursor.to_string()),
             lag_seconds: state
                 .lag_millis

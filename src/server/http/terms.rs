@@ -1,59 +1,66 @@
 //! What every read route takes, and what its reply says of itself.
 
+use std::time::Duration;
+
 use axum::{
     Json,
-    http::{HeaderName, HeaderValue},
+    http::{HeaderName, HeaderValue, Uri},
     response::{IntoResponse, Response},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Reply, error::ApiError, request::Query};
+use super::{Reply, error::ApiError, request::parameters};
 use crate::{
-    coverage::Caveats,
     error::Missing,
-    graph::Flags,
-    sieve::{Ask, Reading},
+    graph::{Caveats, Flags, parse_duration},
+    sieve::{Ask, Lister},
 };
 
-#[derive(utoipa::IntoParams)]
-#[into_params(parameter_in = Query, rename_all = "camelCase")]
-#[expect(dead_code, reason = "only described; `Query::ask` reads them")]
+#[derive(Default, Deserialize, Serialize, utoipa::IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
 pub struct Terms {
     /// The caveats that this request accepts, such as `behind,gap`.
-    allow: Option<String>,
+    #[serde(default)]
+    pub allow: Vec<String>,
     /// Wait until this write is visible.
-    min_position: Option<u64>,
+    pub min_position: Option<u64>,
     /// How long to wait for accounts that are being fetched: `2s` by default, and `30s` at most.
-    wait: Option<String>,
+    pub wait: Option<String>,
 }
 
-impl Query<'_> {
-    pub fn ask(&self, flags: Flags) -> Result<Ask, ApiError> {
-        let names =
-            self.all("allow").flat_map(|names| names.split(',')).filter(|name| !name.is_empty());
-        let position = self.optional("minPosition")?.unwrap_or(0);
-        waiting(
-            Ask::from(flags).allow(caveats_named(names)?).min_position(position),
-            self.all("wait").last(),
-        )
+impl Terms {
+    /// Asks for these flags, on the terms in a query.
+    #[inline]
+    pub fn ask(uri: &Uri, flags: Flags) -> Result<Ask, ApiError> {
+        if uri.query().is_none() {
+            return Ok(flags.into());
+        }
+        parameters::<Self>(uri)?.add_to(flags.into())
     }
-}
 
-#[inline]
-pub fn waiting(ask: Ask, wait: Option<&str>) -> Result<Ask, ApiError> {
-    let Some(wait) = wait else { return Ok(ask) };
-    let wait = crate::graph::parse_duration(if wait == "0" { "0s" } else { wait });
-    Ok(ask.wait(wait.map_err(|cause| ApiError::invalid("wait", cause))?))
-}
+    #[inline]
+    pub fn add_to(&self, mut ask: Ask) -> Result<Ask, ApiError> {
+        for name in
+            self.allow.iter().flat_map(|names| names.split(',')).filter(|name| !name.is_empty())
+        {
+            let Some(caveat) = Caveats::named(name.trim()) else {
+                let names = Vec::from_iter(Caveats::all().names()).join(", ");
+                return Err(ApiError::invalid("allow", format!("expected some of {names}")));
+            };
+            ask = ask.allow(caveat);
+        }
+        if let Some(wait) = self.wait()? {
+            ask = ask.wait(wait);
+        }
+        Ok(ask.min_position(self.min_position.unwrap_or(0)))
+    }
 
-pub fn caveats_named<'a>(names: impl Iterator<Item = &'a str>) -> Result<Caveats, ApiError> {
-    let unknown = || {
-        ApiError::invalid(
-            "allow",
-            format!("expected some of {}", Vec::from_iter(Caveats::all().names()).join(", ")),
-        )
-    };
-    names.map(|name| Caveats::named(name.trim()).ok_or_else(unknown)).collect()
+    pub fn wait(&self) -> Result<Option<Duration>, ApiError> {
+        let wait =
+            self.wait.as_deref().map(|wait| parse_duration(if wait == "0" { "0s" } else { wait }));
+        wait.transpose().map_err(|cause| ApiError::invalid("wait", cause))
+    }
 }
 
 /// Names any caveats in a header.
@@ -67,28 +74,25 @@ pub fn with_caveats(mut response: Response, caveats: Caveats) -> Response {
     response
 }
 
+/// A reply, with what it says of itself.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer<T> {
+    #[serde(flatten)]
+    pub body: T,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_known: Vec<Missing>,
+}
+
 /// A JSON object, with any caveats as a field and a header.
-pub fn answer(caveats: Caveats, body: impl Serialize) -> Reply {
-    answer_without(caveats, &[], body)
+pub fn answer(caveats: Caveats, missing: &[Missing], body: impl Serialize) -> Reply {
+    let names = caveats.names().map(Into::into).collect();
+    let answer = Answer { body, caveats: names, not_known: missing.into() };
+    Ok(with_caveats(Json(answer).into_response(), caveats))
 }
 
-/// The same for a reading that may lack accounts.
-pub fn answer_of(reading: &Reading, body: impl Serialize) -> Reply {
-    answer_without(reading.caveats, &reading.missing, body)
-}
-
-pub fn answer_without(caveats: Caveats, missing: &[Missing], body: impl Serialize) -> Reply {
-    #[derive(Serialize)]
-    struct Answer<'a, T> {
-        #[serde(flatten)]
-        body: T,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        caveats: Vec<&'static str>,
-        #[serde(rename = "notKnown", skip_serializing_if = "<[_]>::is_empty")]
-        missing: &'a [Missing],
-    }
-    Ok(with_caveats(
-        Json(Answer { body, caveats: caveats.names().collect(), missing }).into_response(),
-        caveats,
-    ))
+pub fn listed(lister: &Lister, body: impl Serialize) -> Reply {
+    answer(lister.caveats, &lister.missing, body)
 }

@@ -251,8 +251,8 @@ impl Run<'_> {
     async fn read_blocks(&mut self, frames: BoxStream<'_, Result<Bytes>>) -> Result<()> {
         let (after, is_in_crawl) = (self.seq, !self.crawl.is_over);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let sifting =
-            frames.map(|frame| crate::chaos::blocking(move || sift(&frame?, after, is_in_crawl)));
+        let sifting = frames
+            .map(|frame| crate::blocking::blocking(move || sift(&frame?, after, is_in_crawl)));
         let mut blocks = sifting.buffered(2 * cores).boxed();
         while let Some(block) = blocks.try_next().await? {
             let Some(end) = block.end.filter(|&(seq, _)| seq > self.seq) else { continue };

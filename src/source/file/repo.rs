@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
 
 use super::blocks::{Block, BlockWriter, Blocks, Digest, Kind};
 use crate::{
-    chaos::blocking,
+    blocking::blocking,
     graph::{Collection, Did, Micros, Rev},
     source::wire::{
         Decoded,

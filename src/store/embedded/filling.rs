@@ -35,7 +35,7 @@ struct Files {
 impl Bulk for Embedded {
     async fn clear(&self) -> Result<()> {
         let open = Arc::clone(&self.open);
-        crate::chaos::blocking(move || open.engine.clear()).await
+        crate::blocking::blocking(move || open.engine.clear()).await
     }
     fn filling(&self, scratch: &Path) -> Box<dyn Filling + '_> {
         let (open, scratch, (batches, received)) =

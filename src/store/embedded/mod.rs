@@ -24,7 +24,7 @@ use engine::Engine;
 use super::{
     BatchSizes, Entry, Head, Identity, Lease, LogStore, Nodes, Position, RecoveryRecord, Result,
 };
-use crate::{chaos, graph::Micros};
+use crate::graph::Micros;
 
 pub struct Embedded {
     open: Arc<Open>,
@@ -83,7 +83,7 @@ impl Embedded {
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let open = self.open.clone();
-        chaos::blocking(move || open.engine.noting(work(&open.engine))).await
+        crate::blocking::blocking(move || open.engine.noting(work(&open.engine))).await
     }
 }
 

@@ -202,7 +202,7 @@ impl World {
     }
 
     async fn rebuild(&self, number: usize) {
-        let gate = self.with_node(number, |node| node.coverage.gate.clone()).unwrap();
+        let gate = self.with_node(number, |node| node.holdings.gate.clone()).unwrap();
         self.replicas[number].client.set(Line::Slow(200));
         let _ = timeout(Duration::from_secs(60), gate.rebuild()).await;
         self.replicas[number].client.set(Line::Open);
@@ -242,7 +242,7 @@ impl World {
                 pause(10_000..20_000).await;
                 let recovery = self
                     .writer()
-                    .and_then(|at| self.with_node(at, |node| node.coverage.recovery.clone()));
+                    .and_then(|at| self.with_node(at, |node| node.holdings.recovery.clone()));
                 if let Some(recovery) = recovery {
                     let _ = recovery.trim_log(Duration::ZERO).await;
                 }

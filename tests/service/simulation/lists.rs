@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use blocksieve::{
     Flags, Sieve,
-    unstable::{graph::EdgeKind, store::Direction},
+    unstable::{app::Extent, graph::EdgeKind, store::Direction},
 };
 
 use super::truth::{ACCOUNTS, Content, OWNERS, Truth, name};
@@ -12,7 +12,7 @@ use crate::support::list_uri;
 
 /// The first listing that is not the truth's. An inactive owner's records may not have come yet.
 pub async fn difference(sieve: &Sieve, truth: &Truth) -> Option<String> {
-    let Ok(lookup) = sieve.enter(Flags::BLOCKS.into()).await else {
+    let Ok(lookup) = sieve.enter_to_list(Flags::BLOCKS.into(), Extent::Network).await else {
         return Some("no listing".into());
     };
     let is_active = |account: &usize| truth.repositories[*account].status.0 == "active";

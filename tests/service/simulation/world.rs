@@ -8,8 +8,7 @@ use std::{
 use blocksieve::{
     Ask, Caveats, ErrorKind, Sieve,
     unstable::{
-        app::{Node, NodeOptions, Sources},
-        gate::GateOptions,
+        app::{Node, NodeOptions, Settings, Sources},
         graph::{Event, Flags, MuteScope, Subject},
         ingest::{LocalSink, declare_complete},
         log::Destination,
@@ -90,34 +89,30 @@ impl World {
     pub async fn start(&self, number: usize) {
         let Replica { node, client, folder } = &self.replicas[number];
         while node.lock().unwrap().is_none() {
-            let options = NodeOptions {
-                address: number.to_string(),
-                gate: GateOptions {
-                    max_staleness: STALENESS,
-                    ..GateOptions::usual(folder.path().into())
-                },
-                sources: Sources {
-                    stream: (number != READER).then(|| self.network.endpoint()),
-                    resync_grace: Duration::from_secs(3),
-                    directory: Some(Directory::Plc {
-                        url: "https://directory".parse().unwrap(),
-                        is_private_network: false,
-                    }),
-                    web: Arc::new(self.network.clone()),
-                    is_on_demand: self.is_on_demand,
-                    dialer: Arc::new(self.network.clone()),
-                    bsync: self
-                        .bsync
-                        .clone()
-                        .filter(|_| number != READER)
-                        .map(|bsync| Arc::new(bsync) as _),
-                    ..Sources::default()
-                },
+            let settings = Settings {
+                on_demand: self.is_on_demand,
+                resync_grace: Duration::from_secs(3),
+                max_staleness: STALENESS,
                 // It would mend the very damage that is looked for.
-                audits_per_second: 0,
+                audit_rate: 0,
                 log_retention: Duration::from_secs(300),
-                ..NodeOptions::usual(folder.path().into())
+                ..Settings::default()
             };
+            let bsync = self.bsync.clone().filter(|_| number != READER);
+            let sources = Sources {
+                stream: (number != READER).then(|| self.network.endpoint()),
+                directory: Some(Directory::Plc {
+                    url: "https://directory".parse().unwrap(),
+                    is_private_network: false,
+                }),
+                web: Arc::new(self.network.clone()),
+                dialer: Arc::new(self.network.clone()),
+                bsync: bsync.map(|bsync| Arc::new(bsync) as _),
+                ..Sources::named_by(&Settings::default()).unwrap()
+            };
+            let (data_dir, address) = (folder.path().into(), number.to_string());
+            let options =
+                NodeOptions { settings, sources, data_dir, address, target: String::new() };
             match Node::start(client.clone(), options).await {
                 Ok(started) => *node.lock().unwrap() = Some(started),
                 Err(_) => pause(500..1500).await,
@@ -218,7 +213,7 @@ impl World {
 
     /// Status names a cursor and a position, and clients take the one to be included in the other.
     fn check_cursor(&self, number: usize) {
-        let Some(mirror) = self.with_node(number, |node| node.coverage.mirror.clone()) else {
+        let Some(mirror) = self.with_node(number, |node| node.holdings.mirror.clone()) else {
             return;
         };
         for (_, at) in cursors::streams(&mirror.notes()).filter(|(_, at)| at.cursor.is_some()) {
@@ -360,7 +355,7 @@ impl World {
     fn is_idle(&self) -> bool {
         let (stored, state) = (self.acknowledged().0, self.server.state());
         let is_current = |node: &mut Node| {
-            node.coverage.is_warm() && node.coverage.mirror.position() >= state.acknowledged.0
+            node.coverage.is_warm() && node.holdings.mirror.position() >= state.acknowledged.0
         };
         stored == self.network.hosts().log.len()
             && !state.rows().any(|row| matches!(row, Row::Account(_, account) if account.queued.is_some() || account.replacement.is_some()))
