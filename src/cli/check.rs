@@ -5,17 +5,21 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    client::{Client, ServerArgs},
+    client::{Client, ServerArgs, Unreachable},
+    direct::with_instance,
+    sentences,
     table::inert,
 };
 use crate::{
     graph::{Caveats, Flags},
+    node::Network,
     server::http::types::{CheckReply, ExplainQuery, Explanation},
 };
 
@@ -23,7 +27,7 @@ const MATCHED: u8 = 3;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  blocksieve check --explain did:plc:ewvi7nxzyoun6zhxrhs64oiz did:web:example.com"
+    after_help = "Examples:\n  blocksieve check --direct --explain alice.bsky.social bob.bsky.social\n  blocksieve check did:plc:ewvi7nxzyoun6zhxrhs64oiz did:web:example.com"
 )]
 pub struct CheckArgs {
     /// The viewer: a handle, a DID or a link
@@ -31,9 +35,14 @@ pub struct CheckArgs {
     /// Accounts or posts to check against the viewer
     #[arg(required = true)]
     others: Vec<String>,
-    /// Show the records behind each answer, and the paths that are void
+    /// Say why, in a sentence. With --json, show every record behind the answer
     #[arg(long)]
     explain: bool,
+    /// Ask the accounts' own servers, with no instance
+    #[arg(long, conflicts_with = "mutes")]
+    pub direct: bool,
+    #[command(flatten)]
+    network: Network,
     /// Check mutes too, which needs the `mutes` scope
     #[arg(long)]
     mutes: bool,
@@ -53,11 +62,27 @@ enum Verdict {
     NoAnswer(String),
 }
 
-pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
-    for account in args.others.iter_mut().chain([&mut args.actor]) {
-        *account = args.server.account(account).await?;
+pub async fn check(args: CheckArgs) -> Result<ExitCode> {
+    if args.direct {
+        let network = args.network.clone();
+        return with_instance(&network, async |client| {
+            check_by(args.server.terms_for(client), args).await
+        })
+        .await;
     }
-    let mut client = args.server.client()?;
+    check_by(args.server.client()?, args).await.map_err(|error| {
+        if error.is::<Unreachable>() {
+            anyhow!("{error:#}. With --direct, no instance is needed")
+        } else {
+            error
+        }
+    })
+}
+
+async fn check_by(mut client: Client, mut args: CheckArgs) -> Result<ExitCode> {
+    let accounts = args.others.iter().chain([&args.actor]);
+    args.others = try_join_all(accounts.map(|typed| client.account(typed))).await?;
+    args.actor = args.others.pop().expect("it was last");
     if !args.mutes {
         client.keep_quiet_about(Caveats::NO_MUTES);
     }
@@ -67,7 +92,7 @@ pub async fn check(mut args: CheckArgs) -> Result<ExitCode> {
     for verdict in verdicts {
         match verdict {
             Verdict::Related(flags) => has_matched |= !flags.is_empty(),
-            Verdict::NoAnswer(_) => bail!("some accounts are not known yet; ask again"),
+            Verdict::NoAnswer(_) => bail!("some accounts are not known"),
         }
     }
     Ok(if has_matched && args.exit_code { MATCHED.into() } else { ExitCode::SUCCESS })
@@ -89,7 +114,9 @@ async fn ask(client: &Client, args: &CheckArgs) -> Result<Vec<Verdict>> {
     let body = json!({"actor": args.actor, "others": args.others, "include": include});
     let reply = client.answer(client.read(Method::POST, "/v1/check").json(&body)).await?;
     let mut verdicts = Vec::from_iter(args.others.iter().map(|_| Verdict::Related(Flags::NONE)));
-    for found in CheckReply::deserialize(&reply)?.matches {
+    let CheckReply { matches, not_known, .. } = CheckReply::deserialize(&reply)?;
+    not_known.iter().flatten().for_each(|missing| eprintln!("note: {}", inert(missing)));
+    for found in matches {
         let verdict =
             verdicts.get_mut(found.index).context("the reply does not fit the question")?;
         *verdict = found.error.clone().map_or(Verdict::Related(found.flags()), Verdict::NoAnswer);
@@ -106,9 +133,12 @@ async fn ask(client: &Client, args: &CheckArgs) -> Result<Vec<Verdict>> {
 
 async fn explain(client: &Client, args: &CheckArgs) -> Result<Vec<Verdict>> {
     let (mut verdicts, out) = (Vec::new(), &mut stdout());
-    for other in &args.others {
+    let ask = |other: &String| {
         let query = ExplainQuery { actor: args.actor.clone(), other: other.clone() };
-        let reply = client.answer(client.read(Method::GET, "/v1/explain").query(&query)).await?;
+        client.answer(client.read(Method::GET, "/v1/explain").query(&query))
+    };
+    let mut replies = stream::iter(&args.others).map(ask).buffered(8);
+    while let Some(reply) = replies.try_next().await? {
         let explanation = Explanation::deserialize(&reply)?;
         let verdict = Verdict::Related(
             explanation.flags.keys().filter_map(|name| Flags::named(name)).collect(),
@@ -116,17 +146,8 @@ async fn explain(client: &Client, args: &CheckArgs) -> Result<Vec<Verdict>> {
         if args.json {
             writeln!(out, "{}", inert(reply))?;
         } else {
-            writeln!(out, "{}", line(other, &verdict, args))?;
-            for path in &explanation.paths {
-                match &path.reason {
-                    Some(reason) => writeln!(out, "  {} is void: {reason}", path.flag)?,
-                    None => writeln!(out, "  {}", path.flag)?,
-                }
-                path.list.iter().try_for_each(|list| writeln!(out, "    list    {list}"))?;
-                path.records.iter().try_for_each(|uri| writeln!(out, "    record  {uri}"))?;
-            }
-            for stuck in &explanation.stuck {
-                writeln!(out, "  {} is stuck: {}", stuck.did, stuck.reason)?;
+            for sentence in sentences::of(client, &explanation).await? {
+                writeln!(out, "{}", inert(sentence))?;
             }
         }
         verdicts.push(verdict);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    table::{items, text},
+    table::{inert, items, text},
     values::http_url,
 };
 use crate::{
@@ -41,41 +41,25 @@ pub struct ServerArgs {
 
 impl ServerArgs {
     pub fn client(&self) -> Result<Client> {
-        let client = Client::new(self.server.clone(), self.token.clone())?;
-        Ok(Client { allow: (!self.allow.is_empty()).then(|| self.allow.join(",")), ..client })
+        Ok(self.terms_for(Client::new(self.server.clone(), self.token.clone())?))
     }
 
-    /// The DID that an argument names, and the URI if it names a list. Only a handle needs the instance.
-    pub async fn resolve(&self, typed: &str) -> Result<(String, Option<String>)> {
-        let refuse = |cause| {
-            clap::Error::raw(
-                clap::error::ErrorKind::ValueValidation,
-                super::table::inert(cause) + "\n",
-            )
-            .exit()
-        };
-        let Typed { account, list } = typed.parse().unwrap_or_else(refuse);
-        let did = match account {
-            Name::Did(did) => did,
-            Name::Handle(handle) => {
-                let client = self.client()?;
-                let request =
-                    client.request(Method::GET, "/v1/resolve").query(&ResolveQuery { handle });
-                client.reply::<Resolved>(request).await?.did.parse()?
-            }
-        };
-        Ok((did.to_string(), list.map(|rkey| ListUri::new(&did, &rkey).to_string())))
-    }
-
-    pub async fn account(&self, typed: &str) -> Result<String> {
-        Ok(self.resolve(typed).await?.0)
+    pub fn terms_for(&self, client: Client) -> Client {
+        Client { allow: (!self.allow.is_empty()).then(|| self.allow.join(",")), ..client }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "could not reach {0}; is blocksieve running there? --server or BLOCKSIEVE_SERVER names another"
+)]
+pub struct Unreachable(String);
 
 #[derive(Clone)]
 pub struct Client {
     server: Remote,
     allow: Option<String>,
+    wait: Option<&'static str>,
     dropped: Arc<AtomicU64>,
     /// The caveats that the person has been told of.
     told: Arc<Mutex<Vec<String>>>,
@@ -86,14 +70,40 @@ impl Client {
         Ok(Self {
             server: Remote::new(server, token, Redirects::Nowhere)?,
             allow: None,
+            wait: None,
             dropped: Default::default(),
             told: Default::default(),
         })
     }
 
+    /// Its reads wait as long as they may for accounts to be fetched.
+    pub fn patient(self) -> Self {
+        Self { wait: Some("30s"), ..self }
+    }
+
+    /// The DID that an argument names, and the URI if it names a list. Only a handle needs the instance.
+    pub async fn resolve(&self, typed: &str) -> Result<(String, Option<String>)> {
+        let Typed { account, list } = typed.parse().map_err(|cause| {
+            clap::Error::raw(clap::error::ErrorKind::ValueValidation, inert(cause) + "\n")
+        })?;
+        let did = match account {
+            Name::Did(did) => did,
+            Name::Handle(handle) => {
+                let request =
+                    self.request(Method::GET, "/v1/resolve").query(&ResolveQuery { handle });
+                self.reply::<Resolved>(request).await?.did.parse()?
+            }
+        };
+        Ok((did.to_string(), list.map(|rkey| ListUri::new(&did, &rkey).to_string())))
+    }
+
+    pub async fn account(&self, typed: &str) -> Result<String> {
+        Ok(self.resolve(typed).await?.0)
+    }
+
     /// A request to a route that reads the graph.
     pub fn read(&self, method: Method, path: &str) -> RequestBuilder {
-        self.request(method, path).query(&[("allow", &self.allow)])
+        self.request(method, path).query(&[("allow", self.allow.as_deref()), ("wait", self.wait)])
     }
 
     pub fn keep_quiet_about(&mut self, caveats: Caveats) {
@@ -125,12 +135,7 @@ impl Client {
 
     /// One attempt, for a person who is waiting.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let unreachable = || {
-            format!(
-                "could not reach {}; is blocksieve running there? See --server",
-                self.server.url()
-            )
-        };
+        let unreachable = || Unreachable(self.server.url().to_string());
         self.server.send_once(request).await.map_err(|error| match error.is::<reqwest::Error>() {
             true => anyhow!("{}", error.root_cause()).context(unreachable()),
             false => in_words(error),

@@ -85,7 +85,7 @@ pub async fn history(mut args: HistoryArgs) -> Result<()> {
     let Filters { actor, subject, list, .. } = &mut args.filters;
     for (typed, may_be_a_list) in [(actor, false), (subject, true), (list, true)] {
         if let Some(typed) = typed {
-            let (did, list) = args.server.resolve(typed).await?;
+            let (did, list) = client.resolve(typed).await?;
             *typed = list.filter(|_| may_be_a_list).unwrap_or(did);
         }
     }

@@ -74,13 +74,19 @@ pub struct CountsArgs {
 const BLOCK_COLUMNS: Columns = &[("actor", 32), ("subject", 32), ("createdAt", 27), ("uri", 0)];
 
 pub async fn blocks(AccountArgs { account, output }: AccountArgs) -> Result<()> {
-    let query = BlocksQuery { actor: Some(output.server.account(&account).await?), subject: None };
+    let query = BlocksQuery {
+        actor: Some(output.server.client()?.account(&account).await?),
+        subject: None,
+    };
     let layout = Layout { field: "blocks", columns: BLOCK_COLUMNS, accounts: &["subject"] };
     print_pages(output, "/v1/blocks", query, layout).await
 }
 
 pub async fn blockers(AccountArgs { account, output }: AccountArgs) -> Result<()> {
-    let query = BlocksQuery { actor: None, subject: Some(output.server.account(&account).await?) };
+    let query = BlocksQuery {
+        actor: None,
+        subject: Some(output.server.client()?.account(&account).await?),
+    };
     let layout = Layout { field: "blocks", columns: BLOCK_COLUMNS, accounts: &["actor"] };
     print_pages(output, "/v1/blocks", query, layout).await
 }
@@ -92,7 +98,7 @@ pub async fn lists(
     for account in
         [&mut query.member, &mut query.subscriber, &mut query.owner].into_iter().flatten()
     {
-        *account = output.server.account(account).await?;
+        *account = output.server.client()?.account(account).await?;
     }
     let columns = &[
         ("uri", 71),
@@ -116,7 +122,7 @@ pub async fn counts(CountsArgs { accounts, printing, server }: CountsArgs) -> Re
     let client = server.client()?;
     let mut rows = Vec::new();
     for account in &accounts {
-        let did = server.account(account).await?;
+        let did = client.account(account).await?;
         let query = CountsQuery { did: did.clone() };
         let mut row = client.answer(client.read(Method::GET, "/v1/counts").query(&query)).await?;
         if row["capped"] == true {

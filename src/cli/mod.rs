@@ -4,6 +4,7 @@ mod backfill;
 mod check;
 mod client;
 mod demo;
+mod direct;
 mod dump;
 mod export;
 mod help;
@@ -12,12 +13,14 @@ mod import;
 mod listings;
 mod load;
 mod naming;
+mod sentences;
 mod serve;
 mod status;
 mod store;
 mod table;
 mod target;
 mod values;
+mod variables;
 
 use std::{
     io::{IsTerminal, Write},
@@ -34,10 +37,9 @@ pub use values::from_flags;
 
 const EXAMPLES: &str = "\
 Examples:
+  blocksieve check --direct --explain alice.bsky.social bob.bsky.social
+  blocksieve serve --on-demand
   blocksieve demo
-  blocksieve serve --on-demand --stream wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents
-  blocksieve import blocks.csv
-  blocksieve check --explain did:plc:… did:plc:…
 
 Every flag is also an environment variable: --data-dir is BLOCKSIEVE_DATA_DIR.
 
@@ -52,15 +54,9 @@ struct Cli {
     /// How log lines are written to standard error
     #[arg(long, global = true, default_value = "text", help_heading = "Logging")]
     log_format: LogFormat,
-    /// What is logged, as a level or a tracing filter
-    #[arg(
-        long,
-        global = true,
-        value_name = "FILTER",
-        default_value = "warn,blocksieve=info,scylla=error",
-        help_heading = "Logging"
-    )]
-    log: String,
+    /// What is logged, as a level or a tracing filter [default: warn,blocksieve=info,scylla=error]
+    #[arg(long, global = true, value_name = "FILTER", help_heading = "Logging")]
+    log: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -85,7 +81,7 @@ enum Command {
     Export(export::ExportArgs),
     /// Create or upgrade a ScyllaDB keyspace
     Migrate(store::MigrateArgs),
-    /// Ask a running instance about accounts
+    /// Say whether accounts block each other; with --direct, needs no instance
     Check(check::CheckArgs),
     /// List the accounts that block an account directly
     Blockers(listings::AccountArgs),
@@ -111,60 +107,15 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// The command line's definition, with an environment variable for every flag.
 fn command() -> clap::Command {
-    let with_variable = |arg: clap::Arg| match arg.get_long() {
-        Some(flag) => {
-            let variable = format!("BLOCKSIEVE_{}", flag.to_uppercase().replace('-', "_"));
-            let is_switch = !arg.get_action().takes_values();
-            // Values stay out of --help, since some are secret.
-            let arg = arg.env(variable).hide_env(true);
-            if is_switch { arg.value_parser(clap::builder::BoolishValueParser::new()) } else { arg }
-        }
-        None => arg,
-    };
-    let command = Cli::command().mut_args(with_variable);
-    help::arrange(command.mut_subcommands(|command| command.mut_args(with_variable)))
-}
-
-/// A mistyped variable would otherwise leave its setting at the default without a word.
-fn mention_unknown_variables() {
-    let command = command();
-    let flags = command.get_subcommands().chain([&command]).flat_map(clap::Command::get_arguments);
-    let known = Vec::from_iter(flags.filter_map(clap::Arg::get_env));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| !known.contains(&&**name)) {
-        let name = name.to_string_lossy();
-        // Kubernetes sets these for a service that is called blocksieve.
-        let is_of_a_service =
-            name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
-        let is_a_hook = cfg!(debug_assertions)
-            && ["_CRASH_AT", "_CLOCK_SHIFT"].iter().any(|hook| name.ends_with(hook));
-        if name.starts_with("BLOCKSIEVE_") && !is_of_a_service && !is_a_hook {
-            tracing::warn!(
-                "{} is set, but no command knows it; see --help for the flags",
-                table::inert(name)
-            );
-        }
-    }
-}
-
-/// A variable that was set for `check` must not divert an import from the store named beside it.
-fn refuse_a_hidden_server(flags: &clap::ArgMatches) {
-    let source = |name: &str| flags.ids().any(|id| id == name).then(|| flags.value_source(name))?;
-    let names_a_store = ["store", "data_dir"]
-        .into_iter()
-        .any(|name| source(name) == Some(ValueSource::CommandLine));
-    if names_a_store && source("server") == Some(ValueSource::EnvVariable) {
-        let message =
-            "BLOCKSIEVE_SERVER is set, and would be used in place of that store; unset it\n";
-        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
-    }
+    help::arrange(variables::add_to(Cli::command()))
 }
 
 /// Runs the `blocksieve` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let matches = command().get_matches();
-    matches.subcommand().inspect(|(_, flags)| refuse_a_hidden_server(flags));
+    let matches =
+        command().try_get_matches().unwrap_or_else(|error| variables::refuse(&command(), &error));
+    matches.subcommand().inspect(|(_, flags)| variables::refuse_a_hidden_server(flags));
     let cli = <Cli as clap::FromArgMatches>::from_arg_matches(&matches)
         .unwrap_or_else(|error| error.exit());
     match start(cli) {
@@ -177,6 +128,7 @@ pub fn main() -> ExitCode {
         {
             ExitCode::FAILURE
         }
+        Err(error) if let Some(usage) = error.downcast_ref::<clap::Error>() => usage.exit(),
         Err(error) => {
             eprintln!("error: {}", table::inert(format_args!("{error:#}")));
             ExitCode::FAILURE
@@ -194,12 +146,17 @@ fn start(cli: Cli) -> Result<ExitCode> {
     };
     // Below this level other crates log whole messages and URLs, with their mutes and passwords.
     let discreet = Targets::new().with_default(Level::INFO).with_target("blocksieve", Level::TRACE);
+    let usual = match &cli.command {
+        // It runs an instance of its own, whose doings are not what was asked for.
+        Command::Check(args) if args.direct => "error",
+        _ => "warn,blocksieve=info,scylla=error",
+    };
     tracing_subscriber::registry()
         .with(lines)
-        .with(EnvFilter::try_new(&cli.log)?)
+        .with(EnvFilter::try_new(cli.log.as_deref().unwrap_or(usual))?)
         .with(discreet)
         .init();
-    mention_unknown_variables();
+    variables::mention_unknown(&command());
     // Named, so that the first TLS connection cannot find two providers or none.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // Connections, the embedded store's files and a load's runs easily outnumber the usual soft limit.

@@ -94,15 +94,17 @@ impl Table<'_> {
         let cells = rows
             .iter()
             .flat_map(|row| self.layout.accounts.iter().map(|column| text(&row[column])));
-        let dids = BTreeSet::from_iter(cells.filter(|name| name.starts_with("did:")));
-        let mut names = HashMap::new();
-        for query in Vec::from_iter(dids.into_iter().map(|did| ("did", did))).chunks(AT_ONCE) {
-            let reply: Names = self
-                .client
-                .reply(self.client.request(Method::GET, "/v1/names").query(query))
-                .await?;
-            names.extend(reply.accounts.into_iter().map(|named| (named.did.clone(), named)));
-        }
-        Ok(names)
+        names_of(self.client, cells.filter(|name| name.starts_with("did:")).collect()).await
     }
+}
+
+/// By DID.
+pub async fn names_of(client: &Client, dids: BTreeSet<&str>) -> Result<HashMap<String, Named>> {
+    let mut names = HashMap::new();
+    for query in Vec::from_iter(dids.into_iter().map(|did| ("did", did))).chunks(AT_ONCE) {
+        let reply: Names =
+            client.reply(client.request(Method::GET, "/v1/names").query(query)).await?;
+        names.extend(reply.accounts.into_iter().map(|named| (named.did.clone(), named)));
+    }
+    Ok(names)
 }

@@ -40,7 +40,7 @@ const OTHER_DESCRIPTORS: usize = 48;
 
 const EXAMPLES: &str = "\
 Examples:
-  blocksieve serve --on-demand --stream wss://…
+  blocksieve serve --on-demand
   blocksieve serve --backfill --api-key-file key --stream wss://…
   blocksieve serve --listen 0.0.0.0:2490 --tokens-file tokens --store scylla://db:9042/blocksieve";
 
@@ -53,7 +53,7 @@ pub struct ServeArgs {
     /// Bearer tokens, as TOKEN:scope,scope;TOKEN:scope. Best given as BLOCKSIEVE_TOKENS
     #[arg(long, conflicts_with = "tokens_file")]
     tokens: Option<String>,
-    /// A file of such tokens, one to a line. SIGHUP reads it again
+    /// A file of bearer tokens, as TOKEN:scope,scope, one to a line. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     tokens_file: Option<PathBuf>,
     /// Where other instances forward writes to this one [default: the listening address]

@@ -14,7 +14,7 @@ pub struct Settings {
     /// The websocket to follow. Its path picks the protocol: Jetstream v1 or v2, a relay or PDS, or Tap
     #[cfg_attr(feature = "server", arg(long, value_name = "URL"))]
     pub stream: Option<String>,
-    /// Fetch the accounts that are asked about, and keep only those. With --backfill, answer this way until the load is done
+    /// Fetch the accounts that are asked about, and keep only those. By itself, this uses Bluesky's public network
     #[cfg_attr(feature = "server", arg(long))]
     pub on_demand: bool,
     /// First load the archive of the stream's host, a Jetstream v2, if the store lacks it; and after a gap, what was missed

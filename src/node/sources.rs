@@ -25,6 +25,8 @@ use crate::{
 };
 
 pub const PUBLIC_DIRECTORY: &str = "https://plc.directory";
+const PUBLIC_STREAM: &str =
+    "wss://jetstream.us-east.bsky.network/xrpc/network.bsky.jetstream.subscribeEvents";
 const PUBLIC_RELAY: &str = "https://relay1.us-east.bsky.network";
 
 /// A simulation puts its own in their place.
@@ -66,7 +68,9 @@ impl Sources {
     pub fn named_by(settings: &Settings) -> Result<Self> {
         let (labelers, authorities) = labelers_of(settings)?;
         let stream = stream_of(settings)?;
-        let is_public = stream.as_ref().is_some_and(|stream| !is_private(&stream.service()));
+        let is_public = stream
+            .as_ref()
+            .is_some_and(|stream| settings.stream.is_none() || !is_private(&stream.service()));
         // A private network's DIDs are never sent to the public directory unasked.
         let plc = settings.network.directory.as_deref().or(is_public.then_some(PUBLIC_DIRECTORY));
         let plc = plc.map(http_url).transpose().context("--directory")?;
@@ -94,7 +98,10 @@ impl Sources {
         let handles = directory.clone().map(|directory| {
             // A replica of the public directory has a private address too.
             let is_alone = settings.on_demand && stream.is_none() && !is_private_network;
-            let private_directory = plc.clone().filter(is_private);
+            let is_named_and_private = |url: &Url| {
+                url.as_str().trim_end_matches('/') != PUBLIC_DIRECTORY && is_private(url)
+            };
+            let private_directory = plc.clone().filter(is_named_and_private);
             let is_public = is_public || is_alone || plc.is_some() && private_directory.is_none();
             let servers = firehose.filter(|_| !is_public).into_iter().chain(private_directory);
             Arc::new(Handles::new(directory, web.clone(), is_public, servers.collect()))
@@ -141,7 +148,10 @@ impl Sources {
 }
 
 fn stream_of(settings: &Settings) -> Result<Option<Endpoint>> {
-    let Some(url) = &settings.stream else { return Ok(None) };
+    let names_no_network = settings.on_demand && settings.network.directory.is_none();
+    let Some(url) = settings.stream.as_deref().or(names_no_network.then_some(PUBLIC_STREAM)) else {
+        return Ok(None);
+    };
     let mut stream: Endpoint = url.parse().map_err(anyhow::Error::msg).context("--stream")?;
     ensure!(
         !settings.on_demand || stream.protocol != Protocol::Tap,
@@ -186,4 +196,25 @@ fn bsync_of(settings: &Settings) -> Result<Option<Arc<dyn MuteLog>>> {
     let Some(url) = &settings.bsync else { return Ok(None) };
     let key = secret(settings.bsync_key.clone(), settings.bsync_key_file.as_deref())?;
     Ok(Some(Arc::new(Remote::new(http_url(url).context("--bsync")?, key, Redirects::Nowhere)?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing here resolves a name or connects.
+    #[test]
+    fn on_demand_alone_names_the_public_hosts() {
+        let mut settings = Settings { on_demand: true, ..Settings::default() };
+        let Sources { stream, directory, relay, .. } = Sources::named_by(&settings).unwrap();
+        assert_eq!(stream.unwrap().service().as_str(), "https://jetstream.us-east.bsky.network/");
+        assert!(
+            matches!(directory, Some(Directory::Plc { url, .. }) if url.as_str() == "https://plc.directory/")
+        );
+        assert_eq!(relay.unwrap().as_str(), "https://relay1.us-east.bsky.network/");
+
+        settings.network.directory = Some("http://127.0.0.1:1".into());
+        let Sources { stream, relay, .. } = Sources::named_by(&settings).unwrap();
+        assert!(stream.is_none() && relay.is_none());
+    }
 }

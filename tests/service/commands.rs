@@ -71,8 +71,7 @@ async fn check_and_status_speak_in_words() {
     );
     let (_, explained) = command(&[&check[..], &["--explain"]].concat()).await;
     assert!(
-        explained.contains("blockingByList is void: the list was deleted")
-            && explained.contains("block/r1"),
+        explained.contains("did:web:a would block did:web:b through the list trolls by did:web:o, but the list was deleted.") && explained.contains("did:web:b blocks did:web:a."),
         "{explained}"
     );
     assert_eq!(
@@ -134,4 +133,60 @@ async fn a_variable_that_no_command_knows_is_mentioned_without_its_value() {
             && !output.contains("MAX_LAG is set")
             && !output.contains("hunter2")
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_direct_check_needs_no_instance_and_leaves_no_files() {
+    let [alice, dave, owner] = ["alice", "dave", "mod"].map(http::plc);
+    let spammers = list_uri(&owner, "l");
+    let servers = servers::Servers::new([
+        put(
+            &owner,
+            "list",
+            "l",
+            1,
+            json!({"name": "Spammers", "purpose": "app.bsky.graph.defs#modlist"}),
+        ),
+        item(&owner, &spammers, &dave, "i", 1),
+        subscribe(&alice, &spammers, "s", 1),
+    ])
+    .await;
+    let (directory, site) =
+        (http::Upstream::handles_on(&servers.server.url).await, Site::embedded().await);
+    let direct = async |words: &[&str]| {
+        let mut command = blocksieve();
+        command
+            .args(["check", "--direct", "--private-network", "--directory", &directory.url])
+            .args(words);
+        command.current_dir(site.path()).env("TMPDIR", site.path());
+        run(command).await
+    };
+    let sentence = "alice.test blocks dave.test through the list \"Spammers\" by mod.test.\n";
+    assert_eq!(direct(&["--explain", "alice.test", "dave.test"]).await, (true, sentence.into()));
+    assert_eq!(direct(&["dave.test", "mod.test"]).await, (true, format!("{owner}  no block\n")));
+    servers.truth().is_down = true;
+    let (succeeded, output) = direct(&["dave.test", "mod.test"]).await;
+    assert!(!succeeded && output.contains("could not be fetched from"), "{output}");
+    assert!(!direct(&["dave.test", "no such thing"]).await.0);
+    assert_eq!(std::fs::read_dir(site.path()).unwrap().count(), 0);
+
+    let (_, output) = command(&["check", "--server", "http://127.0.0.1:1", &alice, &dave]).await;
+    assert!(output.contains("With --direct"), "{output}");
+}
+
+#[tokio::test]
+async fn an_exported_variable_is_not_blamed_as_a_flag() {
+    for (server, words) in [
+        ("nonsense", &["status"][..]),
+        ("http://127.0.0.1:1", &["check", "did:web:a"]),
+        (
+            "http://127.0.0.1:1",
+            &["import", "--store", "scylla://127.0.0.1:1/k", "--shard", "1/2", "-"],
+        ),
+    ] {
+        let mut command = blocksieve();
+        command.args(words).env("BLOCKSIEVE_SERVER", server);
+        let (succeeded, output) = run(command).await;
+        assert!(!succeeded && !output.contains("--server"), "{output}");
+    }
 }

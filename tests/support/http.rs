@@ -63,11 +63,25 @@ impl Upstream {
 
     /// A private directory where `plc(NAME)` has the handle `NAME.test`. But `thief` claims `a.test`.
     pub async fn handles() -> Self {
-        Self::new(None, |call| {
-            let name = call.method.trim_start_matches("did:plc:").trim_end_matches('7').replace("thief", "a");
+        Self::handles_on("http://127.0.0.1:1").await
+    }
+
+    /// The same, with every account on this server.
+    pub async fn handles_on(server: &str) -> Self {
+        let server = server.to_owned();
+        Self::new(None, move |call| {
+            let name = call
+                .method
+                .trim_start_matches("did:plc:")
+                .trim_end_matches('7')
+                .replace("thief", "a");
             axum::Json(match call.query.get("handle") {
                 Some(handle) => serde_json::json!({"did": plc(handle.trim_end_matches(".test"))}),
-                None => serde_json::json!({"id": call.method, "alsoKnownAs": [format!("at://{name}.test")]}),
+                None => {
+                    let mut document = document(&call.method, &server).0;
+                    document["alsoKnownAs"] = serde_json::json!([format!("at://{name}.test")]);
+                    document
+                }
             })
         })
         .await

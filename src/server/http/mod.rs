@@ -40,7 +40,7 @@ pub mod types {
         explain::{ExplainQuery, Explanation},
         history::{Filters, SummaryQuery},
         listings::{BlocksQuery, CountsQuery},
-        lists::{ListQuery, ListsQuery},
+        lists::{ListQuery, Lists, ListsQuery},
         names::{Named, Names, ResolveQuery, Resolved},
         request::Paging,
         schemas::CheckReply,

@@ -29,8 +29,9 @@ pub struct CheckReply {
     #[schema(inline)]
     pub matches: Vec<Match>,
     /// The accounts that were needed and are not known.
-    #[schema(inline, rename = "notKnown")]
-    not_known: Option<Vec<crate::Missing>>,
+    #[serde(rename = "notKnown")]
+    #[schema(inline)]
+    pub not_known: Option<Vec<crate::Missing>>,
     /// Why the answer may be incomplete.
     caveats: Option<Vec<String>>,
 }
