@@ -18,7 +18,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          description: "Every lookup reads the store. The log says whether the gate is warming up or cut off."
+          description: "Checks are refused or slow. blocksieve status says why."
       - alert: BlocksieveNoWriter
         expr: 'max(blocksieve_writer) == 0'
         for: 1m
@@ -38,17 +38,24 @@ groups:
         annotations:
           description: "New blocks arrive late. On a small PDS this may only mean a quiet spell."
       - alert: BlocksieveStreamGap
-        expr: 'max by (source) (blocksieve_source_gaps) > 0'
+        expr: 'max by (source) (blocksieve_source_gaps) > 0 and on () max(blocksieve_on_demand) == 0'
         for: 0m
         labels: {severity: critical}
         annotations:
           description: "Events may have been missed. Run blocksieve backfill."
       - alert: BlocksieveNotBackfilled
-        expr: 'max(blocksieve_backfilled) == 0'
+        expr: 'max(blocksieve_backfilled) == 0 and max(blocksieve_on_demand) == 0'
         for: 1d
         labels: {severity: warning}
         annotations:
-          description: "Blocks older than the stream read as not blocked. Run blocksieve backfill."
+          description: "Older blocks were never loaded, so checks are refused. Run blocksieve backfill."
+      - alert: BlocksieveFailingFetches
+        # Some servers are always down, so only a large share of failures means anything.
+        expr: 'sum(increase(blocksieve_fetch_failures_total[15m])) > 20 + sum(increase(blocksieve_fetches_total[15m]))'
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          description: "Most fetches fail, so new accounts are NotKnown. Check the directory and outbound HTTPS; blocksieve status gives the causes."
       - alert: BlocksieveAuditMiss
         expr: 'increase(blocksieve_audit_misses_total[1h]) > 0'
         for: 0m

@@ -28,7 +28,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum, parser::ValueSource};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use serve::ServeArgs;
 use tracing::Level;
@@ -128,8 +128,10 @@ pub fn main() -> ExitCode {
         {
             ExitCode::FAILURE
         }
-        Err(error) if let Some(usage) = error.downcast_ref::<clap::Error>() => usage.exit(),
         Err(error) => {
+            if let Some(usage) = error.downcast_ref::<clap::Error>() {
+                usage.exit();
+            }
             eprintln!("error: {}", table::inert(format_args!("{error:#}")));
             ExitCode::FAILURE
         }

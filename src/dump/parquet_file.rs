@@ -1,4 +1,4 @@
-//! Flat Parquet files of text and times, with no nulls. Every call here blocks.
+//! Flat Parquet files of text and times. Every call here blocks.
 
 use std::{
     fs::File,
@@ -28,6 +28,7 @@ use crate::graph::Micros;
 const GROUP_ROWS: usize = 250_000;
 /// Lists' descriptions can be long.
 const GROUP_BYTES: usize = 32 << 20;
+const NULL: i64 = i64::MIN;
 const ROWS_AT_ONCE: usize = 1024;
 /// What one column of a row group may unpack to: twice what we write in all of them.
 const MOST_COLUMN_BYTES: u64 = 2 * GROUP_BYTES as u64;
@@ -40,12 +41,15 @@ pub enum Column {
     /// Text that is worth a dictionary.
     Repeating,
     Time,
+    /// A time or null, for people's queries. It comes last, and we do not read it.
+    Extra,
 }
 
 #[derive(Clone, Copy)]
 pub enum Cell<'a> {
     Text(&'a str),
     Time(Micros),
+    Null,
 }
 
 impl<'a> Cell<'a> {
@@ -78,6 +82,7 @@ impl Writer {
         for &(name, column) in columns {
             fields += &match column {
                 Column::Time => format!("required int64 {name} (TIMESTAMP(MICROS, true));"),
+                Column::Extra => format!("optional int64 {name} (TIMESTAMP(MICROS, true));"),
                 _ => format!("required binary {name} (STRING);"),
             };
             properties =
@@ -101,7 +106,11 @@ impl Writer {
     pub fn push(&mut self, row: &[Cell]) -> Result<()> {
         for (cell, (texts, numbers)) in row.iter().zip(&mut self.group) {
             texts.extend_from_slice(cell.text().as_bytes());
-            numbers.push(if let Cell::Time(time) = cell { time.0 } else { texts.len() as i64 });
+            numbers.push(match cell {
+                Cell::Text(_) => texts.len() as i64,
+                Cell::Time(time) => time.0,
+                Cell::Null => NULL,
+            });
             self.group_bytes += cell.text().len();
         }
         self.rows += 1;
@@ -121,6 +130,10 @@ impl Writer {
             );
             if *kind == Column::Time {
                 column.typed::<Int64Type>().write_batch(&numbers, None, None)?;
+            } else if *kind == Column::Extra {
+                let levels = Vec::from_iter(numbers.iter().map(|&time| i16::from(time != NULL)));
+                let times = Vec::from_iter(numbers.into_iter().filter(|&time| time != NULL));
+                column.typed::<Int64Type>().write_batch(&times, Some(&levels), None)?;
             } else {
                 let (texts, mut start) = (Bytes::from(texts), 0);
                 for ends in numbers.chunks(ROWS_AT_ONCE) {
@@ -186,15 +199,18 @@ pub fn read(
 ) -> Result<()> {
     let file = SerializedFileReader::new(File::open(path)?)?;
     let found = file.metadata().file_metadata().schema_descr().columns();
+    // Format 1 has no extra columns.
+    let columns = &columns[..columns.partition_point(|column| column.1 != Column::Extra)];
     let is_ours = found
         .iter()
+        .take(columns.len())
         .map(|column| (column.name(), column.max_def_level()))
         .eq(columns.iter().map(|column| (column.0, 0)));
     ensure!(is_ours, "its columns are not those that `blocksieve dump` writes");
     let mut cells = vec![(Vec::<ByteArray>::new(), Vec::<i64>::new()); columns.len()];
     for group in 0..file.num_row_groups() {
         let group = file.get_row_group(group)?;
-        for column in group.metadata().columns() {
+        for column in &group.metadata().columns()[..columns.len()] {
             check_size(path, column, group.metadata().num_rows())?;
         }
         let mut readers = (0..columns.len())

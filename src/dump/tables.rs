@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use foldhash::HashSet;
 
 use super::parquet_file::{Cell, Column};
-use crate::graph::{About, Body, Collection, Did, Event, Micros, Record, RecordKey, Rev, Stamp};
+use crate::graph::{
+    About, Body, Collection, Did, Event, Micros, Record, RecordKey, Rev, Stamp, date_of_key,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Table {
@@ -24,12 +26,13 @@ impl Table {
     }
 
     pub fn columns(self) -> &'static [(&'static str, Column)] {
-        use Column::{Repeating, Text, Time};
+        use Column::{Extra, Repeating, Text, Time};
+        const CREATED: (&str, Column) = ("created_at", Extra);
         match self {
             Self::Accounts => {
                 &[("did", Text), ("status", Repeating), ("since", Time), ("awaiting", Repeating)]
             }
-            Self::Blocks => &[("actor", Repeating), ("subject", Text), ("rkey", Text)],
+            Self::Blocks => &[("actor", Repeating), ("subject", Text), ("rkey", Text), CREATED],
             Self::Lists => &[
                 ("actor", Repeating),
                 ("uri", Text),
@@ -37,11 +40,18 @@ impl Table {
                 ("purpose", Repeating),
                 ("name", Text),
                 ("description", Text),
+                CREATED,
             ],
-            Self::ListItems => {
-                &[("actor", Repeating), ("list", Repeating), ("rkey", Text), ("subject", Text)]
+            Self::ListItems => &[
+                ("actor", Repeating),
+                ("list", Repeating),
+                ("rkey", Text),
+                ("subject", Text),
+                CREATED,
+            ],
+            Self::ListBlocks => {
+                &[("actor", Repeating), ("list", Repeating), ("rkey", Text), CREATED]
             }
-            Self::ListBlocks => &[("actor", Repeating), ("list", Repeating), ("rkey", Text)],
         }
     }
 
@@ -64,12 +74,15 @@ impl Table {
             _ => return Ok(()),
         };
         let (actor, rkey) = (Text(&key.author), Text(&key.rkey));
+        let created = date_of_key(&key.rkey).map_or(Cell::Null, Cell::Time);
         match body {
-            Body::Block { subject } => write(Self::Blocks, &[actor, Text(subject), rkey]),
+            Body::Block { subject } => write(Self::Blocks, &[actor, Text(subject), rkey, created]),
             Body::ListItem { list, subject } => {
-                write(Self::ListItems, &[actor, Text(list), rkey, Text(subject)])
+                write(Self::ListItems, &[actor, Text(list), rkey, Text(subject), created])
             }
-            Body::ListBlock { list } => write(Self::ListBlocks, &[actor, Text(list), rkey]),
+            Body::ListBlock { list } => {
+                write(Self::ListBlocks, &[actor, Text(list), rkey, created])
+            }
             Body::List { modlist, about } => {
                 let [purpose, name, description] = match about {
                     Some(about) => [&*about.purpose, &about.name, &about.description],
@@ -77,7 +90,15 @@ impl Table {
                 };
                 write(
                     Self::Lists,
-                    &[actor, Text(&key.uri()), rkey, Text(purpose), Text(name), Text(description)],
+                    &[
+                        actor,
+                        Text(&key.uri()),
+                        rkey,
+                        Text(purpose),
+                        Text(name),
+                        Text(description),
+                        created,
+                    ],
                 )
             }
             Body::Mute { .. } => Ok(()),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     filter::{cpu::Instructions, members::MemberFilter},
-    graph::Flags,
+    graph::{Flags, ListUri},
     store::Mark,
 };
 
@@ -137,6 +137,22 @@ impl View {
             }
         }
         *place - first
+    }
+
+    /// The index of an account and that of a list, wherever the one may be on the other.
+    pub fn screen_members(&self, accounts: &[&str], lists: &[ListUri]) -> Vec<(usize, usize)> {
+        let lists = Vec::from_iter(lists.iter().map(|list| self.hasher.node(&**list)));
+        let mut maybes = Vec::new();
+        for (index, account) in accounts.iter().enumerate() {
+            let member = self.hasher.node(account);
+            let line = self.members.line(member);
+            for (at, &list) in lists.iter().enumerate() {
+                if line.may_be_on(list) && self.contains(KeyKind::Member.key(list, member)) {
+                    maybes.push((index, at));
+                }
+            }
+        }
+        maybes
     }
 
     /// The indexes of the subjects that may have labels, some perhaps twice.

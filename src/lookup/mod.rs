@@ -6,6 +6,7 @@ mod crowded;
 mod known;
 mod labels;
 mod listing;
+mod members;
 mod reads;
 mod rows;
 mod since;
@@ -27,6 +28,7 @@ use crowded::Distinct;
 pub use known::Dependency;
 pub use labels::{LabelCursor, Pattern};
 pub use listing::{ListInfo, Listing};
+pub use members::OnLists;
 use reads::Reads;
 pub use trace::Path;
 use trace::Tracer;
@@ -61,6 +63,7 @@ pub struct Counters {
     pub audit_misses: AtomicU64,
 }
 
+#[derive(Default)]
 pub struct Answer {
     pub position: Position,
     /// The index and flags of each pair that has any, in order.
@@ -185,16 +188,8 @@ impl Lookup {
             (findings[0].pair, flags.without_overridden() & asked)
         };
         let matches = findings.chunk_by(|a, b| a.pair == b.pair).map(flags_of);
-        let answer = Answer {
-            position,
-            incomplete: Vec::new(),
-            unknown: Vec::new(),
-            missing: Vec::new(),
-            caveats: Caveats::empty(),
-            matches: matches.filter(|(_, flags)| !flags.is_empty()).collect(),
-            findings,
-        };
-        Ok((answer, remarks))
+        let matches = matches.filter(|(_, flags)| !flags.is_empty()).collect();
+        Ok((Answer { position, matches, findings, ..Answer::default() }, remarks))
     }
 
     #[inline]

@@ -10,8 +10,10 @@ use crate::{
     coverage::Coverage,
     error::{Error, ErrorKind, Missing},
     gate::Remark,
-    graph::{Caveats, Conditions, Did, Flags, Label, Need, Needs, Outlook, Priority, Status},
-    lookup::{Answer, Lookup, Pair, Path, needs_of},
+    graph::{
+        Caveats, Conditions, Did, Flags, Label, ListUri, Need, Needs, Outlook, Priority, Status,
+    },
+    lookup::{Answer, Lookup, OnLists, Pair, Path, needs_of},
     store::Position,
 };
 
@@ -228,6 +230,33 @@ impl Reading<'_> {
         let is_open = |index: &usize| !settles(answer.found(*index), self.flags);
         answer.unknown = answer.incomplete.iter().copied().filter(is_open).collect();
         Ok(answer)
+    }
+
+    /// A page, and which of its `accounts` are on these lists. Both wait for fetches side by side.
+    pub async fn check_with_lists<'a>(
+        &self,
+        pairs: &[Pair<'_>],
+        viewer: Option<&str>,
+        accounts: &[&'a str],
+        lists: &[ListUri],
+    ) -> Result<(Answer, OnLists<'a>), Error> {
+        let owners = Vec::from_iter(
+            lists.iter().map(|list| Need { did: list.owner_text(), needs: Needs::LISTS }),
+        );
+        let (mut answer, mut missing) =
+            tokio::try_join!(self.check_page(pairs, viewer), self.wait_for_all(&owners))?;
+        for missing in &mut missing {
+            missing.list =
+                lists.iter().find(|list| list.owner_text() == missing.did).map(ToString::to_string);
+        }
+        if !missing.is_empty() {
+            if !self.allows_unknown {
+                return Err(Error::not_known(missing));
+            }
+            answer.caveats |= Caveats::NOT_KNOWN;
+            answer.missing.extend(missing);
+        }
+        Ok((answer, self.lookup.on_lists(accounts, lists).await?))
     }
 
     /// Every path between two accounts, void ones too.

@@ -51,6 +51,8 @@ pub struct Fetches {
     pub unreachable: u64,
     /// How often the fetcher has counted those.
     pub looks: u64,
+    /// Fetches that a server answered.
+    pub answered: u64,
     /// Attempts, by cause.
     pub failures: BTreeMap<&'static str, u64>,
 }
@@ -105,6 +107,10 @@ impl Health {
         let fetches = &mut self.lock().fetches;
         (fetches.wanted, fetches.unreachable, fetches.looks) =
             (wanted, unreachable, fetches.looks + 1);
+    }
+
+    pub fn count_answer(&self) {
+        self.lock().fetches.answered += 1;
     }
 
     /// Counts a failed fetch, and logs it unless something was logged a moment ago.

@@ -30,6 +30,10 @@ export class Blocksieve {
     this.#dir = dir;
   }
 
+  get url() {
+    return this.#url;
+  }
+
   /** Starts an instance with default settings but `flags`. */
   async start(stream?: string, ...flags: string[]) {
     const address = `${LOOPBACK}:${await freePort()}`;

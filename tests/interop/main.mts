@@ -13,6 +13,7 @@ import { backfill } from "./scenarios/backfill.mts";
 import { dataPlaneSpeed } from "./scenarios/dataplane-speed.mts";
 import { earlyStop } from "./scenarios/early-stop.mts";
 import { compressed, follow } from "./scenarios/follow.mts";
+import { feed } from "./scenarios/feed.mts";
 import { gap } from "./scenarios/gap.mts";
 import { independent } from "./scenarios/independent.mts";
 import { jetstreamCrash } from "./scenarios/jetstream-crash.mts";
@@ -30,6 +31,7 @@ const SCENARIOS = [
   appView,
   appViewImport,
   dataPlaneSpeed,
+  feed,
   readme,
   onDemand,
   arroba,

@@ -9,7 +9,7 @@ import { Jetstream } from "./hosts/jetstream.mts";
 import { type Pds, type Plc, type Server, firehose, startPds, startPlc } from "./hosts/pds.mts";
 import { Postgres } from "./hosts/postgres.mts";
 import { Tap } from "./hosts/tap.mts";
-import type { Proxy } from "./support/proxy.mts";
+import { Proxy } from "./support/proxy.mts";
 import { eventually, until } from "./support/wait.mts";
 import { Truth } from "./truth.mts";
 
@@ -78,6 +78,18 @@ export class Trial {
     return `http://127.0.0.1:${this.#plc.port}`;
   }
 
+  /** The directory with its keys in today's form. */
+  get modernDirectory() {
+    return `http://localhost:${this.#directory.host.split(":")[1]}`;
+  }
+
+  /** The URL of a directory that places one account on another server. */
+  async directoryThatMoves(did: string, serviceEndpoint: string) {
+    const document = { id: did, service: [{ id: "#atproto_pds", type: "AtprotoPersonalDataServer", serviceEndpoint }] };
+    const proxy = await Proxy.start(this.#plc.port, async (path) => (decodeURIComponent(path) === `/${did}` ? document : undefined));
+    return `http://${this.own(proxy).host}`;
+  }
+
   async arroba() {
     return this.own(await startArroba(this.#plc, this.#directory.host, `${this.#path("arroba")}.log`));
   }
@@ -93,9 +105,9 @@ export class Trial {
   }
 
   /** A Jetstream that has just crawled the PDS. */
-  async jetstream(port?: number) {
+  async jetstream(port?: number, pds = this.pds) {
     const jetstream = this.own(
-      await Jetstream.create(this.#directory, this.pds, this.#path("jetstream"), port),
+      await Jetstream.create(this.#directory, pds, this.#path("jetstream"), port),
     );
     await jetstream.start();
     return jetstream;

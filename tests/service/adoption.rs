@@ -1,59 +1,12 @@
-//! What ships beside the service: the examples, the status page, the dashboard and the API's
+//! What ships beside the service: the status page, the dashboard and the API's
 //! description.
 
 use std::{collections::BTreeSet, path::PathBuf, process::Command};
 
 use crate::support::*;
 
-fn shipped(path: &str) -> PathBuf {
+pub fn shipped(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-async fn filters_the_feed(example: Command) {
-    let site = Site::embedded().await;
-    assert!(site.import(as_lines([block("troll", "viewer", "r1", 1)]), &[]).await.0);
-    let token = "a-token-that-only-checks";
-    let instance =
-        Instance::spawn(site.command("serve", &["--tokens", &format!("{token}:check")])).await;
-    let post =
-        |author: &str, number: usize| format!("at://{}/app.bsky.feed.post/{number}", did(author));
-    // More are hidden than one call asks about.
-    let mut posts: Vec<_> =
-        (0..40).map(|number| post("troll", number)).chain([post("bad:name", 0)]).collect();
-    let shown: Vec<_> = (0..35).map(|number| post("friend", number)).collect();
-    posts.extend(shown.clone());
-    let with_token = |token: &str| {
-        let mut command = Command::new(example.get_program());
-        command.args(example.get_args()).arg(did("viewer")).args(&posts);
-        command.envs([
-            ("BLOCKSIEVE_SERVER", &*instance.url),
-            ("BLOCKSIEVE_TOKEN", token),
-            ("no_proxy", "*"),
-        ]);
-        command
-    };
-    assert_eq!(run(with_token(token)).await, (true, shown[..30].join("\n") + "\nCURSOR=71\n"));
-    let mut second = with_token(token);
-    second.env("CURSOR", "71");
-    assert_eq!(run(second).await, (true, shown[30..].join("\n") + "\n"));
-    let (succeeded, output) = run(with_token("wrong")).await;
-    assert!(!succeeded && output.contains("send a valid token"), "{output}");
-}
-
-#[tokio::test]
-#[ignore = "needs Python; use scripts/test"]
-async fn the_python_example_filters_a_feed() {
-    let mut python = Command::new("python3");
-    python.arg(shipped("examples/filter_feed.py"));
-    filters_the_feed(python).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Node.js; use scripts/test"]
-async fn node_runs_the_typescript_example() {
-    let mut tsx = Command::new(shipped("node_modules/.bin/tsx"));
-    tsx.arg(shipped("examples/filter-feed.mts"));
-    filters_the_feed(tsx).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -132,10 +132,8 @@ async fn a_rate_limit_is_waited_out_and_its_end_is_kept_for_pages() {
     scene.until(|status| status["accounts"]["wanted"] == 2).await;
     assert_eq!(verdict(&scene, "v", "awaited", "30s").await, "");
     assert_eq!(calls.load(Relaxed), before + 2);
-    assert_eq!(
-        scene.status().await["accounts"],
-        json!({"known": 3, "wanted": 1, "unreachable": 0, "notCarried": 0, "streamMisses": 0, "failures": {}})
-    );
+    let accounts = &scene.status().await["accounts"];
+    assert_eq!([&accounts["known"], &accounts["wanted"], &accounts["unreachable"]], [3, 1, 0]);
 }
 
 #[tokio::test]

@@ -256,6 +256,8 @@ async fn the_manuals_queries_run_in_python_duckdb() {
         item("owner", &pests, "z", "i2", 2),
         item("owner", &pests, "z", "i3", 2),
         subscribe("d", &pests, "s", 2),
+        // By the specification's own example of a TID.
+        block("e", "e", "3jzfcijpj2z2a", 2),
     ];
     assert!(site.import(as_lines(later), &[]).await.0);
     dump(&site, "graph", &[]).await;
@@ -264,7 +266,8 @@ async fn the_manuals_queries_run_in_python_duckdb() {
         .skip(1)
         .map(|rest| rest.split("```").next().unwrap());
     let mut answers = Vec::new();
-    for query in queries {
+    let dated = "SELECT rkey, epoch_us(created_at) FROM 'graph/blocks/*.parquet' WHERE created_at IS NOT NULL";
+    for query in queries.chain([dated]) {
         let mut python =
             std::process::Command::new(std::env::var("DUCKDB_PYTHON").unwrap_or("python3".into()));
         let program = "import duckdb, json, sys; print(json.dumps(duckdb.connect(config={'autoinstall_known_extensions': False}).sql(sys.argv[1]).fetchall()))";
@@ -279,6 +282,7 @@ async fn the_manuals_queries_run_in_python_duckdb() {
         json!([[did("a"), 2], [did("b"), 1]]),
         json!([[pests, name, 2]]),
         json!([[pests, name, 1]]),
+        json!([["3jzfcijpj2z2a", 1_688_137_381_887_007_i64]]),
     ];
     assert_eq!(answers, expected);
 }

@@ -40,6 +40,8 @@ mod moving_blocks;
 mod mute_sources;
 mod names;
 mod on_demand;
+mod own_lists;
+mod packages;
 mod records;
 mod recovery;
 mod redirects;

@@ -57,6 +57,12 @@ async fn handles_and_links_name_accounts_and_only_verified_handles_show() {
         let (succeeded, output) = printed(&scene, &["check", &a, other]).await;
         assert!(!succeeded && output.contains(cause), "{output}");
     }
+    let related =
+        scene.get(&format!("/xrpc/app.bsky.graph.getRelationships?actor=a.test&others={b}")).await;
+    assert!(
+        related["actor"] == a && related["relationships"][0]["blocking"].is_string(),
+        "{related}"
+    );
     assert_eq!(scene.call(Method::GET, "/v1/blocked?by=a.test&subject=b.test", None).await.0, 400);
 
     let names = scene.get(&format!("/v1/names?did={a}&did={thief}")).await;

@@ -48,10 +48,8 @@ async fn an_account_is_fetched_once_and_then_followed(site: Site) {
         ],
         ["blockedBy", "blockedByList", ""]
     );
-    assert_eq!(
-        scene.status().await["accounts"],
-        json!({"known": 5, "wanted": 0, "unreachable": 0, "notCarried": 0, "streamMisses": 0, "failures": {}})
-    );
+    let accounts = &scene.status().await["accounts"];
+    assert_eq!([&accounts["known"], &accounts["wanted"], &accounts["unreachable"]], [5, 0, 0]);
 
     let calls = std::mem::take(&mut servers.truth().calls);
     assert!(

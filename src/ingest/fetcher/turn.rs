@@ -90,7 +90,10 @@ impl Turns {
         };
         match outcome {
             Ok(Some(server)) => Step::GoOn(server, Some(fetch)),
-            Ok(None) => Step::Over,
+            Ok(None) => {
+                self.health.count_answer();
+                Step::Over
+            }
             Err(error)
                 if Trouble::of(&error) == Trouble::RateLimited
                     && host.pace.is_worth_waiting_for() =>

@@ -12,13 +12,13 @@ use super::{
     body::read_body,
     error::ApiError,
     labels,
-    page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
+    page_body::{self, Include, Items, MAX_BODY_BYTES, ask, finish},
     request::{account, parameters, parse_json},
     terms::{self, Terms, with_caveats},
 };
 use crate::{
     graph::{Flags, account_of},
-    lookup::{Answer, Pair},
+    lookup::{Answer, OnLists, Pair},
     sieve::{Reading, pairs_of},
     source::wire::record::Text,
 };
@@ -68,7 +68,7 @@ async fn single(api: &Api, head: &Parts, flags: Flags, name: &str) -> Reply {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CheckRequest<'a> {
-    /// The viewer. Goes with `others`.
+    /// The viewer. Goes with `others`, and may be left out where there are `lists`.
     #[serde(borrow)]
     #[schema(value_type = Option<String>)]
     actor: Option<Text<'a>>,
@@ -78,6 +78,9 @@ pub struct CheckRequest<'a> {
     /// `[actor, other]` pairs, in place of `actor` and `others`.
     #[schema(value_type = Option<Vec<Vec<String>>>, max_items = 10000)]
     pairs: Option<Items<(Text<'a>, Text<'a>)>>,
+    /// Lists of any purpose, as `at://` URIs. The items that are on them are reported.
+    #[schema(value_type = Option<Vec<String>>, max_items = 100)]
+    lists: Option<Items<Text<'a>>>,
     /// Defaults to `["blocks"]`.
     #[schema(inline)]
     include: Option<Vec<Include>>,
@@ -110,7 +113,16 @@ pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
         labels::require_labels(&api)?;
     }
     let reading = api.sieve.enter(ask).await?;
-    let answer = reading.check_page(&pairs, request.actor.as_deref().and_then(account_of)).await?;
+    let viewer = request.actor.as_deref().and_then(account_of);
+    let (answer, on_lists) = if request.lists.is_none() {
+        (reading.check_page(&pairs, viewer).await?, OnLists::new())
+    } else {
+        let lists = page_body::lists(request.lists.as_ref())?;
+        let accounts = Vec::from_iter(pairs.iter().map(|pair| pair.1));
+        let has_actors = viewer.is_some() || request.pairs.is_some();
+        let asked = if has_actors { &pairs[..] } else { &[] };
+        Box::pin(reading.check_with_lists(asked, viewer, &accounts, &lists)).await?
+    };
     let labels = match ask.labels {
         true => Box::pin(labels_of(&reading, &request, &pairs)).await?,
         false => BTreeMap::new(),
@@ -120,6 +132,7 @@ pub async fn check(Call { api, grants, head, body }: Call) -> Reply {
         invalid,
         answer,
         labels,
+        on_lists,
         with_records: request.includes(Include::Records),
     };
     Ok(finish(report.render(), &report.answer, reading.caveats))
@@ -161,7 +174,7 @@ impl CheckRequest<'_> {
     fn pairs(&self) -> Result<(Vec<Pair<'_>>, Vec<usize>), ApiError> {
         match (&self.actor, &self.others, &self.pairs) {
             (Some(actor), Some(others), None) => {
-                let actor = account("actor", actor)?;
+                let actor = page_body::viewer("actor", actor)?;
                 Ok(pairs_of(
                     others
                         .within_the_limit()?
@@ -174,6 +187,9 @@ impl CheckRequest<'_> {
                     .within_the_limit()?
                     .iter()
                     .map(|(actor, other)| account_of(actor).zip(account_of(other))),
+            )),
+            (None, Some(others), None) if self.lists.is_some() => Ok(pairs_of(
+                others.within_the_limit()?.iter().map(|other| Some(("", account_of(other)?))),
             )),
             (Some(_), None, None) => Err(ApiError::invalid("others", "missing")),
             (None, _, None) => {
@@ -191,13 +207,14 @@ struct Report<'a> {
     invalid: Vec<usize>,
     answer: Answer,
     labels: BTreeMap<usize, Value>,
+    on_lists: OnLists<'a>,
     with_records: bool,
 }
 
 impl Report<'_> {
     /// Written directly, since a valid DID holds nothing that JSON would escape.
     fn render(&self) -> String {
-        let Self { pairs, invalid, answer, labels, with_records } = self;
+        let Self { pairs, invalid, answer, labels, on_lists, with_records } = self;
         let mut reported = answer.matches.clone();
         reported.extend(
             invalid
@@ -206,6 +223,10 @@ impl Report<'_> {
                 .chain(labels.keys())
                 .map(|&index| (index, Flags::NONE)),
         );
+        if !on_lists.is_empty() {
+            let listed = (0..pairs.len()).filter(|&index| on_lists.contains_key(pairs[index].1));
+            reported.extend(listed.map(|index| (index, Flags::NONE)));
+        }
         reported.sort_by_key(|&(index, _)| index);
         reported.dedup_by_key(|&mut (index, _)| index);
 
@@ -227,7 +248,12 @@ impl Report<'_> {
                     .filter_map(|(flag, name)| Some((name, answer.uri(pairs, index, flag)?)));
                 let _ = write!(out, r#","records":{}"#, Value::from_iter(uris));
             }
-            labels.get(&index).inspect(|labels| _ = write!(out, r#","labels":{labels}"#));
+            if let Some(lists) = on_lists.get(pairs[index].1) {
+                let _ = write!(out, r#","onLists":{}"#, serde_json::json!(lists));
+            }
+            if let Some(labels) = labels.get(&index) {
+                let _ = write!(out, r#","labels":{labels}"#);
+            }
             out += "},";
         }
         out

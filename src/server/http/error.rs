@@ -59,6 +59,15 @@ impl ApiError {
         )
     }
 
+    /// As the lexicon names a refusal of its `actor`.
+    pub fn of_an_actor(self) -> Self {
+        if self.status == StatusCode::BAD_REQUEST {
+            Self { error: "ActorNotFound", ..self }
+        } else {
+            self
+        }
+    }
+
     pub fn forbidden(message: impl ToString) -> Self {
         Self::new(StatusCode::FORBIDDEN, "Forbidden", message)
     }

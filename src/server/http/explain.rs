@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Json, http::StatusCode, response::IntoResponse};
+use axum::{Json, response::IntoResponse};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
@@ -125,10 +125,12 @@ struct RelationshipsQuery {
     security(("token" = ["check"])))]
 pub async fn relationships(Call { api, head, .. }: Call) -> Reply {
     let RelationshipsQuery { actor, others } = parameters(&head.uri)?;
-    if !is_did(&actor) {
-        let message = "actor: not a DID; handles are not resolved";
-        return Err(ApiError::new(StatusCode::BAD_REQUEST, "ActorNotFound", message));
-    }
+    let actor = if is_did(&actor) {
+        actor
+    } else {
+        let found = api.account("actor", Some(&actor)).await.map_err(ApiError::of_an_actor)?;
+        given("actor", found)?.to_string()
+    };
     let others: Vec<_> = others.iter().map(String::as_str).collect();
     if others.len() > MAX_OTHERS {
         return Err(ApiError::invalid("others", "at most 30; /v1/check takes more"));

@@ -10,23 +10,28 @@ use super::{
     Call, Reply,
     body::read_body,
     error::ApiError,
-    page_body::{Include, Items, MAX_BODY_BYTES, ask, finish},
-    request::{account, parse_json},
+    page_body::{self, Include, Items, MAX_BODY_BYTES, ask, finish},
+    request::parse_json,
     terms::Terms,
 };
 use crate::{
     graph::{Flags, account_of},
+    lookup::OnLists,
     source::wire::record::Text,
 };
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct FeedRequest<'a> {
+    /// May be left out where there are `lists`.
     #[serde(borrow)]
-    #[schema(value_type = String)]
-    viewer: Text<'a>,
+    #[schema(value_type = Option<String>)]
+    viewer: Option<Text<'a>>,
     #[schema(value_type = Vec<std::collections::BTreeMap<String, String>>, max_items = 10000)]
     items: Items<Item<'a>>,
+    /// Lists of any purpose, as `at://` URIs. Their members' posts and reposts are hidden.
+    #[schema(value_type = Option<Vec<String>>, max_items = 100)]
+    lists: Option<Items<Text<'a>>>,
     /// Defaults to `["blocks"]`. The AppView's whole rule is `["blocks", "mutes", "scopedMutes"]`.
     #[schema(inline)]
     include: Option<Vec<Include>>,
@@ -51,18 +56,33 @@ struct Item<'a> {
     quote: Option<Text<'a>>,
 }
 
-/// The flags that drop an item, between the viewer and one of its authors, each with its name.
-type Rule = &'static [(Flags, &'static str)];
+/// Why one of an item's accounts may drop it.
+#[derive(Clone, Copy)]
+struct Rule {
+    /// The flags between it and the viewer, each with its reason.
+    related: &'static [(Flags, &'static str)],
+    /// The reason if it is on one of the caller's lists.
+    listed: Option<&'static str>,
+}
 
-const AUTHOR: Rule = &[(Flags::BLOCKS, "authorBlocked"), (Flags::MUTES, "authorMuted")];
-const QUOTING_AUTHOR: Rule = &[AUTHOR[0], AUTHOR[1], (Flags::MUTED_QUOTEPOSTS, "quotepostsMuted")];
-const REPOSTER: Rule = &[
-    (Flags::BLOCKS, "reposterBlocked"),
-    (Flags::MUTES, "reposterMuted"),
-    (Flags::MUTED_REPOSTS, "repostsMuted"),
-];
-const PARENT: Rule = &[(Flags::BLOCKS, "parentBlocked")];
-const GRANDPARENT: Rule = &[(Flags::BLOCKS, "grandparentBlocked")];
+const AUTHOR: Rule = Rule {
+    related: &[(Flags::BLOCKS, "authorBlocked"), (Flags::MUTES, "authorMuted")],
+    listed: Some("authorListed"),
+};
+const QUOTING_AUTHOR: Rule = Rule {
+    related: &[AUTHOR.related[0], AUTHOR.related[1], (Flags::MUTED_QUOTEPOSTS, "quotepostsMuted")],
+    ..AUTHOR
+};
+const REPOSTER: Rule = Rule {
+    related: &[
+        (Flags::BLOCKS, "reposterBlocked"),
+        (Flags::MUTES, "reposterMuted"),
+        (Flags::MUTED_REPOSTS, "repostsMuted"),
+    ],
+    listed: Some("reposterListed"),
+};
+const PARENT: Rule = Rule { related: &[(Flags::BLOCKS, "parentBlocked")], listed: None };
+const GRANDPARENT: Rule = Rule { related: &[(Flags::BLOCKS, "grandparentBlocked")], listed: None };
 
 /// Says which items to hide. One that names no DID is hidden as `invalid`, and one with an account that
 /// has yet to be fetched as `notKnown`.
@@ -71,8 +91,13 @@ const GRANDPARENT: Rule = &[(Flags::BLOCKS, "grandparentBlocked")];
     security(("token" = ["check"])))]
 pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
     let body = read_body(body, MAX_BODY_BYTES, api.limits.client_timeout).await?;
-    let FeedRequest { viewer, items, include, min_position, allow, wait } = parse_json(&body)?;
-    let (viewer, items) = (account("viewer", &viewer)?, items.within_the_limit()?);
+    let FeedRequest { viewer, items, lists, include, min_position, allow, wait } =
+        parse_json(&body)?;
+    let viewer = viewer.as_deref().map(|text| page_body::viewer("viewer", text)).transpose()?;
+    if viewer.is_none() && lists.is_none() {
+        return Err(ApiError::invalid("viewer", "missing; give a viewer, or lists"));
+    }
+    let (items, lists) = (items.within_the_limit()?, page_body::lists(lists.as_ref())?);
     let ask = ask(&head.uri, include.as_deref(), &Terms { allow, min_position, wait }, grants)?;
     let includes = |wanted| include.as_ref().is_some_and(|include| include.contains(&wanted));
     if includes(Include::Labels) {
@@ -99,7 +124,7 @@ pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
         ] {
             match uri.map(|uri| account_of(uri)) {
                 Some(Some(did)) => {
-                    pairs.push((viewer, did));
+                    pairs.push((viewer.unwrap_or_default(), did));
                     roles.push((index, rule));
                 }
                 Some(None) => reasons.push((index, "invalid", None)),
@@ -108,11 +133,24 @@ pub async fn feed(Call { api, grants, head, body }: Call) -> Reply {
         }
     }
     let reading = api.sieve.enter(ask).await?;
-    let answer = reading.check_page(&pairs, Some(viewer)).await?;
+    let asked = if viewer.is_some() { &pairs[..] } else { &[] };
+    let (answer, on_lists) = if lists.is_empty() {
+        (reading.check_page(asked, viewer).await?, OnLists::new())
+    } else {
+        let accounts = Vec::from_iter(pairs.iter().map(|pair| pair.1));
+        Box::pin(reading.check_with_lists(asked, viewer, &accounts, &lists)).await?
+    };
+    for (&(_, did), &(index, rule)) in pairs.iter().zip(&roles) {
+        if let Some((name, lists)) = rule.listed.zip(on_lists.get(did)) {
+            reasons.push((index, name, Some(lists[0].to_string())));
+        }
+    }
     reasons.extend(answer.unknown.iter().map(|&pair| (roles[pair].0, "notKnown", None)));
     for &(pair, flags) in &answer.matches {
         let (index, rule) = roles[pair];
-        for &(dropping, name) in rule.iter().filter(|(dropping, _)| flags.intersects(*dropping)) {
+        for &(dropping, name) in
+            rule.related.iter().filter(|(dropping, _)| flags.intersects(*dropping))
+        {
             reasons.push((
                 index,
                 name,

@@ -44,7 +44,7 @@ pub struct Filters {
     #[arg(long)]
     #[param(inline)]
     action: Option<Action>,
-    /// From this time on: RFC 3339, or a span before now such as 24h
+    /// From this time on: a date in UTC, RFC 3339, or a span before now such as 24h
     #[arg(long, value_name = "TIME")]
     #[param(value_type = Option<String>)]
     pub from: Option<Time>,
@@ -64,9 +64,10 @@ impl FromStr for Time {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // An unescaped `+01:00` arrives with a space.
         let time = text.parse().or_else(|_| text.replace(' ', "+").parse()).ok();
+        let time = time.or_else(|| format!("{text}T00:00:00Z").parse().ok());
         let time = time.or_else(|| Some(Micros::now().minus(parse_span(text).ok()?)));
         time.map(Self).ok_or(
-            "expected a time with a zone, such as 2026-01-31T14:00:00Z, or a span such as 24h",
+            "expected a date, a time with a zone such as 2026-01-31T14:00:00Z, or a span such as 24h",
         )
     }
 }
@@ -391,4 +392,13 @@ pub async fn summary(Call { api, head, .. }: Call) -> Reply {
     let lister =
         api.sieve.enter_to_list(Terms::ask(&head.uri, Flags::BLOCKS)?, Extent::Network).await?;
     listed(&lister, history_of(&api)?.query(&lister, filter, sum_up).await.ok_or_else(busy)??)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_date_is_its_midnight_in_utc() {
+        assert_eq!("2026-12-29".parse::<super::Time>().unwrap().0.0, 1_798_502_400_000_000);
+        assert!("2026-12-29T10:00".parse::<super::Time>().is_err());
+    }
 }

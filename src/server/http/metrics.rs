@@ -17,6 +17,8 @@ use super::{
     status::{Source, Status},
 };
 
+use crate::source::accounts::Trouble;
+
 type Float = Gauge<f64, std::sync::atomic::AtomicU64>;
 type Labels = [(&'static str, String); 1];
 
@@ -84,6 +86,7 @@ fn register_instance(registry: &mut Registry, status: &Status) {
             "Changes that were found by reading an account again",
             status.accounts.stream_misses,
         ),
+        ("fetches", "Attempts to fetch an account that were answered", status.accounts.fetched),
         ("gate_rebuilds", "Times that a serving gate was replaced", status.rebuilds),
     ] {
         let counter: Counter = Counter::default();
@@ -96,8 +99,10 @@ fn register_instance(registry: &mut Registry, status: &Status) {
     }
     registry.register("dropped_events", "Events heard and not applied", dropped);
     let failures = Family::<Labels, Counter>::default();
-    for (cause, &count) in &status.accounts.failures {
-        failures.get_or_create(&[("cause", cause.clone())]).inc_by(count);
+    // Each is there from the start, so that its first failure counts as an increase.
+    for &cause in <Trouble as strum::VariantNames>::VARIANTS {
+        let count = status.accounts.failures.get(cause).copied().unwrap_or(0);
+        failures.get_or_create(&[("cause", cause.into())]).inc_by(count);
     }
     registry.register("fetch_failures", "Failed attempts to fetch an account", failures);
     let calls = Family::<Labels, Counter>::default();
@@ -123,6 +128,11 @@ fn register_instance(registry: &mut Registry, status: &Status) {
     let gauges = [
         ("ready", "Whether the gate is trusted", status.ready.into()),
         ("writer", "Whether this instance reads the streams", (status.role == "writer").into()),
+        (
+            "on_demand",
+            "Whether accounts are fetched when they are asked about",
+            status.accounts.known.is_some().into(),
+        ),
         ("backfilled", "Whether a whole backfill has finished", coverage.backfilled.into()),
         (
             "known_accounts",

@@ -13,16 +13,19 @@ use utoipa::ToSchema;
 use super::{
     access::{Grants, Scope},
     error::ApiError,
+    request::account,
     terms::{Terms, with_caveats},
 };
 use crate::{
-    graph::{Caveats, Flags},
+    graph::{Caveats, Flags, ListUri},
     lookup::Answer,
     sieve::Ask,
+    source::wire::record::Text,
 };
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_ITEMS: usize = 10_000;
+const MAX_LISTS: usize = 100;
 
 #[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -59,6 +62,35 @@ pub fn ask(
     let mut ask = Terms::ask(uri, asked)?;
     ask.labels = include.contains(&Include::Labels);
     terms.add_to(ask)
+}
+
+/// The lists of a page, each once.
+pub fn lists(named: Option<&Items<Text>>) -> Result<Vec<ListUri>, ApiError> {
+    let Some(Items(named)) = named else { return Ok(Vec::new()) };
+    if named.len() > MAX_LISTS {
+        return Err(ApiError::too_large("100 lists"));
+    }
+    let mut lists = Vec::new();
+    for (at, text) in named.iter().enumerate() {
+        let list =
+            text.parse().map_err(|cause| ApiError::invalid(&format!("lists[{at}]"), cause))?;
+        if !lists.contains(&list) {
+            lists.push(list);
+        }
+    }
+    Ok(lists)
+}
+
+/// The account whose page it is. A list would stand for its owner, which nobody means.
+#[inline]
+pub fn viewer<'a>(field: &str, text: &'a str) -> Result<&'a str, ApiError> {
+    if text.starts_with("at://") && text.parse::<ListUri>().is_ok() {
+        return Err(ApiError::invalid(
+            field,
+            "that is a list; to ask who is on it, give it in `lists`",
+        ));
+    }
+    account(field, text)
 }
 
 /// An array of which at most one more than [`MAX_ITEMS`] is kept.

@@ -52,6 +52,8 @@ pub struct Match {
     muted_by_list: Option<bool>,
     muted_reposts: Option<bool>,
     muted_quoteposts: Option<bool>,
+    /// Those of the request's `lists` that hold the item's account.
+    on_lists: Option<Vec<String>>,
     /// For each flag, the block's URI or the list's.
     records: Option<std::collections::BTreeMap<String, String>>,
     /// In force on the item's account and, for a URI, its record.
@@ -90,7 +92,8 @@ pub struct FeedReply {
 struct Hidden {
     index: usize,
     /// `authorBlocked`, `authorMuted`, `quotepostsMuted`, `reposterBlocked`, `reposterMuted`,
-    /// `repostsMuted`, `parentBlocked`, `grandparentBlocked`, `notKnown` or `invalid`.
+    /// `repostsMuted`, `parentBlocked`, `grandparentBlocked`, `authorListed`, `reposterListed`,
+    /// `notKnown` or `invalid`.
     reasons: Vec<String>,
     /// For each reason, the block's URI or the list's.
     records: Option<std::collections::BTreeMap<String, String>>,

@@ -113,6 +113,8 @@ pub struct Accounts {
     pub not_carried: u64,
     /// Records that reading accounts again has found changed, although the stream had said nothing.
     pub stream_misses: u64,
+    /// This instance's attempts that were answered.
+    pub fetched: u64,
     /// This instance's failed attempts, by cause.
     pub failures: BTreeMap<String, u64>,
 }
@@ -129,6 +131,7 @@ impl Accounts {
             unreachable: census.map_or(fetches.unreachable, |census| census.failed),
             not_carried: census.unwrap_or_default().uncarried,
             stream_misses: api.ingest.drops.stream_misses.load(Relaxed),
+            fetched: fetches.answered,
             failures: named(fetches.failures),
         }
     }

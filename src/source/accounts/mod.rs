@@ -32,7 +32,9 @@ const REPLY_DEADLINE: Duration = Duration::from_secs(15);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// Why a fetch failed, as status counts it.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames,
+)]
 #[strum(serialize_all = "camelCase")]
 pub enum Trouble {
     #[error("the server cannot be reached")]

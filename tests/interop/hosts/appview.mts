@@ -115,6 +115,12 @@ export class AppView {
     return get<T>(path, await this.#signed(viewer, method));
   }
 
+  /** The token is for the feed's generator, as a PDS makes it. */
+  async getFeed<T>(viewer: Account, generator: string, params: Record<string, string>) {
+    const headers = await this.#signed(viewer, "app.bsky.feed.getFeedSkeleton", generator);
+    return get<T>(`${this.url}/xrpc/app.bsky.feed.getFeed?${new URLSearchParams(params)}`, headers);
+  }
+
   async procedure(viewer: Account, method: string, body: object) {
     await post(`${this.url}/xrpc/${method}`, body, await this.#signed(viewer, method));
   }
@@ -146,9 +152,9 @@ export class AppView {
     await this.#bsync.close();
   }
 
-  async #signed({ did }: Account, lxm: string) {
+  async #signed({ did }: Account, lxm: string, aud: string = this.#bsky.serverDid) {
     const keypair = await this.pds.ctx.actorStore.keypair(did);
-    const token = await createServiceJwt({ iss: did, aud: this.#bsky.serverDid, lxm, keypair });
+    const token = await createServiceJwt({ iss: did, aud: aud as never, lxm, keypair });
     return { authorization: `Bearer ${token}` };
   }
 }
