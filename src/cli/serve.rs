@@ -199,7 +199,8 @@ impl DataPlaneArgs {
         let options = dataplane::Options {
             follows: futures_util::future::OptionFuture::from(database.map(Follows::open))
                 .await
-                .transpose()?,
+                .transpose()?
+                .map(Arc::new),
             upstream: xrpc::host_of(&upstream).parse()?,
             version: self.dataplane_upstream_http,
             mode: self.dataplane_mode,

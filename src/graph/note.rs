@@ -29,6 +29,8 @@ impl Note {
     pub const SKIPPED: &str = "skipped";
     pub const SURVEY: &str = "survey";
     pub const LOAD: &str = "load";
+    /// That an operator has declared the store complete.
+    pub const DECLARED: &str = "backfill:complete";
     pub const SWEEPS: &str = "sweeps";
     pub const INTERNAL: [&str; 2] = [Self::LOAD, Self::SWEEPS];
 

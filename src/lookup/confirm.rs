@@ -27,6 +27,8 @@ pub struct Finding {
     pub pair: usize,
     pub flags: Flags,
     pub witness: Witness,
+    /// Whether another list may give the same flag.
+    pub may_have_rivals: bool,
 }
 
 #[derive(Clone)]
@@ -124,7 +126,8 @@ impl<'a> Confirmation<'a> {
             for maybe in *maybes {
                 match self.judge(maybe) {
                     Verdict::Yes(finding) => {
-                        self.findings.push(finding);
+                        self.findings
+                            .push(Finding { may_have_rivals: maybes.len() > 1, ..finding });
                         return false;
                     }
                     Verdict::Doubtful => {
@@ -160,7 +163,9 @@ impl<'a> Confirmation<'a> {
 
     fn judge(&mut self, maybe: &Maybe) -> Verdict {
         let (kind, from, to) = maybe.flags.way(self.pairs[maybe.pair]);
-        let yes = |flags, witness| Verdict::Yes(Finding { pair: maybe.pair, flags, witness });
+        let yes = |flags, witness| {
+            Verdict::Yes(Finding { pair: maybe.pair, flags, witness, may_have_rivals: false })
+        };
         let Some(list) = maybe.list else {
             return match self.edge(maybe.key, kind, from, to) {
                 Ok(fact) if fact.flags.is_empty() => Verdict::No,

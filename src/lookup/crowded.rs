@@ -77,7 +77,11 @@ impl<'a> Distinct<'a> {
         findings.sort_by_key(|finding| (finding.pair, finding.flags));
         findings.dedup_by_key(|finding| (finding.pair, finding.flags));
         let at_each_place = |finding: Finding| {
-            self.places[finding.pair].iter().map(move |&pair| Finding { pair, ..finding.clone() })
+            self.places[finding.pair].iter().map(move |&pair| Finding {
+                pair,
+                may_have_rivals: true,
+                ..finding.clone()
+            })
         };
         findings.into_iter().flat_map(at_each_place).collect()
     }

@@ -8,6 +8,7 @@ mod labels;
 mod listing;
 mod members;
 mod reads;
+mod rivals;
 mod rows;
 mod since;
 mod stuck;
@@ -30,6 +31,7 @@ pub use labels::{LabelCursor, Pattern};
 pub use listing::{ListInfo, Listing};
 pub use members::OnLists;
 use reads::Reads;
+pub use rivals::Rivals;
 pub use trace::Path;
 use trace::Tracer;
 

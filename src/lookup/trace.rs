@@ -41,6 +41,7 @@ impl Path {
         Finding {
             pair: self.pair,
             flags: self.flags,
+            may_have_rivals: true,
             witness: self.list.clone().map_or_else(record, Witness::List),
         }
     }

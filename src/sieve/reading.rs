@@ -13,7 +13,7 @@ use crate::{
     graph::{
         Caveats, Conditions, Did, Flags, Label, ListUri, Need, Needs, Outlook, Priority, Status,
     },
-    lookup::{Answer, Lookup, OnLists, Pair, Path, needs_of},
+    lookup::{Answer, Lookup, OnLists, Pair, Path, Rivals, needs_of},
     store::Position,
 };
 
@@ -331,6 +331,10 @@ impl Reading<'_> {
 impl Reading<'_> {
     pub async fn statuses(&self, dids: &[Did]) -> Result<Vec<Status>, Error> {
         self.lookup.statuses(dids).await
+    }
+
+    pub async fn rivals(&self, pairs: &[Pair<'_>], answer: &Answer) -> Result<Rivals, Error> {
+        self.lookup.rivals(pairs, answer).await
     }
 
     pub async fn stuck(&self, pair: Pair<'_>) -> Result<Vec<(Did, &'static str)>, Error> {

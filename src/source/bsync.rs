@@ -74,10 +74,13 @@ pub async fn follow(log: Arc<dyn MuteLog>, sink: Arc<dyn Sink>, health: Arc<Heal
     let mut cursor = cursors::progress(&sink.notes().await?, &health.note_name)
         .and_then(|progress| progress.cursor);
     // The longest page so far, and how long an empty poll is held.
-    let (mut longest, mut hold) = (None, Duration::ZERO);
+    let (mut longest, mut hold, mut has_ended) = (2, LONGEST_HOLD, false);
     loop {
         let asked = Instant::now();
-        let scanning = (|| scan(&*log, cursor)).retry(backoff::up_to(Duration::from_secs(15)));
+        // Until the log's end has shown, ask for our last operation again. The reply then comes at once.
+        let repeated = cursor.filter(|_| !has_ended);
+        let scanning = (|| scan(&*log, cursor, repeated.is_some()))
+            .retry(backoff::up_to(Duration::from_secs(15)));
         let (Decoded { mut events, refused, .. }, next, length) = scanning
             .notify(|error, _| {
                 health.set_disconnected(Some(&format!("{error:#}")));
@@ -102,30 +105,42 @@ pub async fn follow(log: Arc<dyn MuteLog>, sink: Arc<dyn Sink>, health: Arc<Heal
         // Nothing marks the log's end, and a busy one is never empty. But a page that is shorter than
         // the server has shown that it can send is the last.
         let is_idle = next <= cursor;
-        hold = if is_idle { asked.elapsed().min(LONGEST_HOLD) } else { hold };
-        if is_idle || longest.is_some_and(|longest| length < longest) {
+        if length == 0 {
+            hold = asked.elapsed().min(LONGEST_HOLD);
+        }
+        if is_idle || cursor.is_some() && length < longest {
             health.reach(Some(answered), hold);
             health.set_connected();
+            has_ended = true;
         }
-        (cursor, longest) = (next.max(cursor), longest.max(Some(length.max(2))));
+        cursor = next.max(cursor);
+        longest = longest.max(length);
         if is_idle {
             tokio::time::sleep(PAUSE_WHEN_EMPTY.saturating_sub(hold)).await;
         }
     }
 }
 
-async fn scan(log: &dyn MuteLog, cursor: Option<u64>) -> Result<(Decoded, Option<u64>, usize)> {
-    let cursor = cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
-    decode(&log.scan(json!({"cursor": cursor, "limit": 1000})).await?)
+async fn scan(
+    log: &dyn MuteLog,
+    cursor: Option<u64>,
+    repeats_one: bool,
+) -> Result<(Decoded, Option<u64>, usize)> {
+    let after = cursor.map(|cursor| cursor.saturating_sub(repeats_one.into()).to_string());
+    decode(&log.scan(json!({"cursor": after.unwrap_or_default(), "limit": 1000})).await?, cursor)
 }
 
-/// The events of one reply, the cursor after them, and how many operations it had.
-pub fn decode(reply: &[u8]) -> Result<(Decoded, Option<u64>, usize)> {
+/// The events of one reply but for the one that is `stored`, the cursor after them, and how many operations it had.
+pub fn decode(reply: &[u8], stored: Option<u64>) -> Result<(Decoded, Option<u64>, usize)> {
     let Reply { operations, cursor } = serde_json::from_slice(reply)?;
     let (mut decoded, length) = (Decoded::default(), operations.len());
     for operation in operations {
         // The true cause would name the parties to a private mute.
         let id = operation["id"].clone();
+        // It must not undo what the API has done since.
+        if stored.is_some() && id.as_str().and_then(|id| id.parse().ok()) == stored {
+            continue;
+        }
         decoded.add(event(operation).map_err(|_| anyhow!("mute operation {id} is malformed")));
     }
     Ok((decoded, (!cursor.is_empty()).then(|| cursor.parse()).transpose()?, length))

@@ -303,7 +303,8 @@ impl Consumer {
     /// A host that has stalled answers pings like one with nothing to send. So silence shows that a
     /// stream is current only where there may really be nothing.
     fn weigh_silence(&mut self, silence: Duration) {
-        let was_current = self.health.lag().is_some_and(|lag| lag < Duration::from_secs(60));
+        let was_current = self.resume.has_only_restarted()
+            || self.health.lag().is_some_and(|lag| lag < Duration::from_secs(60));
         if silence < if was_current { QUIET } else { QUIET_AFTER_REPLAY } {
             return;
         }

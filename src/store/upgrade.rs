@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 
-use super::{Entry, Result, Store, StoreError, scan_pages};
+use super::{Entry, Result, Row, Store, StoreError, Table, scan_pages, scan_table};
 use crate::{
     format::third,
-    graph::{Change, Did, Micros, Note, Sweep},
+    graph::{Change, Did, Micros, Note, Status, Sweep},
 };
 
 /// Few enough for the smallest log entry.
@@ -21,6 +21,7 @@ pub async fn upgrade(store: &dyn Store, mut resyncing: Vec<Did>) -> Result<()> {
     if let Some(entry) = store.settled_entry(store.head().await?.mark.position + 1).await? {
         store.apply(&[entry]).await?;
     }
+    lift_own_takedowns(store).await?;
     let earlier = match store.notes().await?.get(Note::SWEEPS) {
         Some(Note::EarlierSweeps(note)) => third::Sweep::all(note)?,
         None if !resyncing.is_empty() => Vec::new(),
@@ -48,6 +49,34 @@ pub async fn upgrade(store: &dyn Store, mut resyncing: Vec<Did>) -> Result<()> {
         sweeps.push(Sweep { did: sweep.did, voids: Vec::new(), slow_until });
     }
     log(store, vec![Change::Note { name: Note::SWEEPS.into(), note: Note::Sweeps(sweeps) }]).await
+}
+
+/// Those releases stored an AppView's own takedowns as statuses, which nothing would ever reverse. They
+/// look like a host's. So in a store that may have come from an AppView, every takedown is lifted and
+/// the account's server is asked.
+async fn lift_own_takedowns(store: &dyn Store) -> Result<()> {
+    let notes = store.notes().await?;
+    let Some(note) = notes.get("backfill:declared") else { return Ok(()) };
+    if notes.contains_key(Note::DECLARED) {
+        return Ok(());
+    }
+    let mut pages = scan_table(store, Table::Accounts);
+    while let Some(rows) = pages.try_next().await? {
+        let mut changes = Vec::new();
+        for row in rows {
+            if let Row::Account(did, mut account) = row
+                && account.status == Status::Takendown
+            {
+                account.status = Status::Active;
+                account.doubt_unasked();
+                changes.push(Change::Account { did, account });
+            }
+        }
+        for changes in changes.chunks(CHANGES_AT_ONCE) {
+            log(store, changes.into()).await?;
+        }
+    }
+    log(store, vec![Change::Note { name: Note::DECLARED.into(), note: note.clone() }]).await
 }
 
 async fn remove_void_rows(store: &dyn Store, sweep: &third::Sweep) -> Result<()> {

@@ -20,6 +20,7 @@ import { jetstreamCrash } from "./scenarios/jetstream-crash.mts";
 import { laggedDeletion } from "./scenarios/lagged-deletion.mts";
 import { migration } from "./scenarios/migration.mts";
 import { onDemand } from "./scenarios/on-demand.mts";
+import { appViewGuide } from "./scenarios/appview-guide.mts";
 import { appViewImport } from "./scenarios/appview-import.mts";
 import { readme } from "./scenarios/readme.mts";
 import { returning } from "./scenarios/returning.mts";
@@ -29,6 +30,7 @@ import { type Scenario, Trial } from "./trial.mts";
 
 const SCENARIOS = [
   appView,
+  appViewGuide,
   appViewImport,
   dataPlaneSpeed,
   feed,

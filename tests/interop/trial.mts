@@ -99,9 +99,9 @@ export class Trial {
   }
 
   /** An AppView, which follows a new PDS of its own. */
-  async appView() {
+  async appView(schema?: string) {
     const postgres = this.own(await Postgres.start(this.#path("postgres")));
-    return this.own(await AppView.start(this.#plc, await this.anotherPds(), postgres));
+    return this.own(await AppView.start(this.#plc, await this.anotherPds(), postgres, schema));
   }
 
   /** A Jetstream that has just crawled the PDS. */

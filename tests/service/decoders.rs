@@ -83,7 +83,7 @@ fn damaged_files_and_replies_are_refused() {
         |text: &[u8]| lines::read(text, None, |_, row: anyhow::Result<_>| row.map(drop)).is_ok();
     let readers = [
         (unpacked, &read_block as &dyn Fn(&[u8]) -> bool),
-        (scans[0]["body"].to_string().into(), &|reply: &[u8]| bsync::decode(reply).is_ok()),
+        (scans[0]["body"].to_string().into(), &|reply: &[u8]| bsync::decode(reply, None).is_ok()),
         (
             "kind,actor,subject,rev\r\nblock,\"did:web:a\",did:web:b,3l3qo2vutsw2b\r\n".into(),
             &read_csv,

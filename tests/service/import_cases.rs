@@ -185,10 +185,20 @@ async fn an_appviews_spare_outlives_its_original_in_any_order_of_tables() {
 async fn an_appviews_inactive_owner_voids_a_list() {
     let [actors, rest @ ..] = ["actor", "list", "list_block", "list_item"]
         .map(|name| case(&format!("appview-suspended-owner/{name}.csv")));
-    for (standing, flags) in [(",,suspended", ""), (",BSKY-1,", ""), (",,", "blockingByList")] {
+    for (standing, flags) in
+        [(",,suspended", ""), (",BSKY-1,", "blockingByList"), (",,", "blockingByList")]
+    {
         let (succeeded, output, instance, _site) =
             imported(&(actors.replace(",,suspended", standing) + &rest.concat()), &[]).await;
         assert!(succeeded, "{output}");
         assert_eq!(instance.flags(A, B).await, flags, "{standing}");
     }
+}
+
+#[tokio::test]
+async fn an_appviews_own_takedown_that_a_release_imported_is_lifted() {
+    let site = Site::embedded().await;
+    crate::released_formats::unpack(&fixture_path("cases/own-takedown-by-0.3.0.tar.gz"), &site)
+        .await;
+    assert_eq!(site.serve(&[]).await.flags(A, B).await, "blockingByList");
 }

@@ -39,13 +39,12 @@ async fn bsync_counts_only_from_the_end_of_its_log_until_it_fails() {
     let bsync = Upstream::new(None, move |call| {
         left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
             .or(Err(reqwest::StatusCode::BAD_GATEWAY))?;
-        let mute =
-            |subject| json!([{"type": "TYPE_ADD", "actorDid": did("a"), "subject": did(subject)}]);
-        Ok::<_, reqwest::StatusCode>(Json(match call.body["cursor"].as_str().unwrap() {
-            "" => json!({"operations": mute("c"), "cursor": "1"}),
-            "1" => json!({"operations": mute("b"), "cursor": "2"}),
-            _ => json!({"cursor": "2"}),
-        }))
+        let after = call.body["cursor"].as_str().unwrap().parse().unwrap_or(0);
+        let mute = |(subject, id): (_, usize)| {
+            json!({"id": id.to_string(), "type": "TYPE_ADD", "actorDid": did("a"), "subject": did(subject)})
+        };
+        let page = Vec::from_iter(["c", "d", "e", "b"].into_iter().zip(1..).skip(after).take(2).map(mute));
+        Ok::<_, reqwest::StatusCode>(Json(json!({"cursor": (after + page.len()).to_string(), "operations": page})))
     })
     .await;
     let instance = site.serve(&["--bsync", &bsync.url]).await;
@@ -63,5 +62,30 @@ async fn bsync_counts_only_from_the_end_of_its_log_until_it_fails() {
             (muted(&instance).await == json!({"muted": true, "caveats": caveats})).then_some(())
         })
         .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_a_restart_bsync_is_current_without_an_empty_poll() {
+    let site = Site::embedded().await;
+    let bsync = Upstream::new(None, move |call| {
+        if call.body["cursor"] == "7" {
+            // The real one holds it for ten seconds.
+            return axum::body::Body::from_stream(futures_util::stream::pending::<
+                std::io::Result<Vec<u8>>,
+            >());
+        }
+        let mute =
+            json!({"id": "7", "type": "TYPE_ADD", "actorDid": did("a"), "subject": did("b")});
+        json!({"operations": [mute], "cursor": "7"}).to_string().into()
+    })
+    .await;
+    for is_muted in [true, false] {
+        let instance = site.serve(&["--bsync", &bsync.url]).await;
+        instance.until(|status| status["coverage"]["mutes"] == true).await;
+        assert_eq!(muted(&instance).await["muted"], is_muted);
+        // The operation that is read again must not undo this.
+        instance.mute(Method::DELETE, "a", "b").await;
+        instance.stop().await;
     }
 }

@@ -121,22 +121,21 @@ async fn mutes_have_scopes_and_sources(site: Site) {
 
 #[tokio::test]
 async fn bsync_clears_mutes_and_skips_threads() {
-    let operation = |id: u32, kind: Value, subject: &str| json!({"id": id, "type": kind, "actorDid": did("a"), "subject": subject});
+    let operation = |id: u32, kind: Value, subject: &str| json!({"id": id.to_string(), "type": kind, "actorDid": did("a"), "subject": subject});
     let mut scoped = operation(5, json!("TYPE_ADD"), &did("d"));
     scoped["onlyReposts"] = json!(true);
-    let pages = [
-        json!({"cursor": "1", "operations": [operation(1, json!("TYPE_ADD"), &did("b"))]}),
-        json!({"cursor": "6", "operations": [
-            operation(2, json!(1), &did("c")),
-            operation(3, json!("TYPE_CLEAR"), ""),
-            operation(4, json!("TYPE_ADD"), "at://did:web:b/app.bsky.feed.post/thread"),
-            scoped,
-            operation(6, json!("TYPE_ADD"), "handle.test"),
-        ]}),
+    let operations = [
+        operation(1, json!("TYPE_ADD"), &did("b")),
+        operation(2, json!(1), &did("c")),
+        operation(3, json!("TYPE_CLEAR"), ""),
+        operation(4, json!("TYPE_ADD"), "at://did:web:b/app.bsky.feed.post/thread"),
+        scoped,
+        operation(6, json!("TYPE_ADD"), "handle.test"),
     ];
     let bsync = http::Upstream::new(None, move |call| {
-        let page = ["", "1"].iter().position(|cursor| call.body["cursor"] == *cursor);
-        axum::Json(page.map_or(json!({"cursor": "6"}), |page| pages[page].clone()))
+        let after = call.body["cursor"].as_str().unwrap().parse().unwrap_or(0);
+        let page = Vec::from_iter(operations.iter().skip(after).take(2));
+        axum::Json(json!({"cursor": (after + page.len()).to_string(), "operations": page}))
     })
     .await;
     let site = Site::embedded().await;

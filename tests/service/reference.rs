@@ -80,12 +80,17 @@ async fn firehose_with_mutes_by_bsync(site: Site) {
     let scans: Value = serde_json::from_str(&fixture("reference/plain/bsync-scan.json")).unwrap();
     let bsync = Upstream::new(None, move |call| {
         assert_eq!((&*call.method, &*call.authorization), ("ScanMuteOperations", "Bearer key"));
-        let scan = scans
+        let id = |text: &Value| text.as_str().unwrap().parse().unwrap_or(0);
+        let captured = scans
             .as_array()
             .unwrap()
             .iter()
-            .find(|scan| scan["request"]["cursor"] == call.body["cursor"]);
-        axum::Json(scan.unwrap()["body"].clone())
+            .filter_map(|scan| scan["body"]["operations"].as_array());
+        let later = Vec::from_iter(
+            captured.flatten().filter(|one| id(&one["id"]) > id(&call.body["cursor"])),
+        );
+        let cursor = later.last().map_or(&call.body["cursor"], |last| &last["id"]);
+        axum::Json(json!({"operations": later, "cursor": cursor}))
     })
     .await;
     let key_file = site.path().join("key");

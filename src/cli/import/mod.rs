@@ -95,9 +95,11 @@ impl Origin {
                 });
                 let as_of = reading.await?;
                 declare_complete(sink, as_of).await?;
-                total.irrelevant += invalid.refused;
                 bar.suspend(|| {
                     print_causes("skipped: ", &invalid);
+                    if invalid.refused > 0 {
+                        eprintln!("{} invalid row(s) were skipped", invalid.refused);
+                    }
                     eprintln!("`serve` will read the stream from before {as_of}");
                 });
                 // No two snapshots can be shown to be the same.

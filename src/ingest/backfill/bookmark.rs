@@ -70,6 +70,6 @@ impl Bookmark {
 /// A stream that has never run starts from before `as_of`.
 pub async fn declare_complete(sink: &dyn Sink, as_of: Micros) -> Result<()> {
     let state = Backfill { archive: true, whole_as_of: Some(as_of), ..Backfill::default() };
-    sink.commit(vec![Event::Note { name: "backfill:declared".into(), note: Note::Backfill(state) }])
+    sink.commit(vec![Event::Note { name: Note::DECLARED.into(), note: Note::Backfill(state) }])
         .await
 }

@@ -39,7 +39,7 @@ pub struct Blocks {
     pub blocking_by_list: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct RelationshipsRequest {
     #[prost(string, tag = 1)]
     pub actor: String,

@@ -2,6 +2,7 @@
 //! passes every other call on unread. When it cannot know, it asks upstream; an empty answer is never
 //! made up.
 
+mod accepted;
 mod grpc;
 mod messages;
 mod relations;
@@ -9,6 +10,7 @@ mod server;
 mod upstream;
 
 use std::{
+    collections::BTreeSet,
     net::IpAddr,
     sync::{
         Arc,
@@ -54,19 +56,23 @@ pub struct Options {
     pub allowed: Vec<IpNet>,
     pub max_connections: usize,
     /// With these, relationships need nothing of upstream while we have all mutes.
-    pub follows: Option<Follows>,
+    pub follows: Option<Arc<Follows>>,
 }
 
 #[derive(Clone, Copy, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "camelCase")]
 enum Outcome {
     Answered,
+    /// Those of the answered for which upstream did not run its query.
+    Spared,
     PassedThrough,
     /// We could not know.
     FellBack,
     Unavailable,
     /// In shadow mode, by the worst difference in each call.
     Agreed,
+    /// Mutes were asked for too, and we could not compare them.
+    AgreedOnBlocks,
     OnlyOurs,
     /// Upstream also names lists that are void, which the AppView then ignores.
     OnlyTheirsByList,
@@ -138,6 +144,11 @@ impl DataPlane {
         reply
     }
 
+    fn sparing(&self, reply: Reply) -> Reply {
+        self.outcomes.count(Outcome::Spared);
+        self.counted(Outcome::Answered, reply)
+    }
+
     fn unavailable(&self, cause: &str) -> Reply {
         self.counted(
             Outcome::Unavailable,
@@ -148,6 +159,7 @@ impl DataPlane {
     /// Our answer, or why there is none that is known to be whole.
     async fn ours<'a>(
         &self,
+        call: &Call,
         pairs: Option<&'a [Pair<'a>]>,
         asked: Flags,
     ) -> Result<Relations<'a>, String> {
@@ -161,7 +173,18 @@ impl DataPlane {
         };
         let reading =
             self.sieve.enter_to_overrule(asked).await.map_err(|error| error.to_string())?;
-        let answer = reading.check(pairs).await.map_err(|error| error.to_string())?;
+        let mut answer = reading.check(pairs).await.map_err(|error| error.to_string())?;
+        if self.options.mode != Mode::Shadow {
+            let rivals = reading.rivals(pairs, &answer).await.map_err(|error| error.to_string())?;
+            let lists = Vec::from_iter(BTreeSet::from_iter(rivals.values().flatten()));
+            if !lists.is_empty() {
+                let accepted = accepted::among(&lists, &self.upstream, call).await;
+                let accepted = accepted.map_err(|error| {
+                    format!("could not ask the upstream data plane about lists: {error:#}")
+                })?;
+                answer.prefer(&rivals, |list| accepted.contains(list));
+            }
+        }
         Ok(Relations { pairs, answer, asked: reading.flags })
     }
 
@@ -191,16 +214,14 @@ impl DataPlane {
                 .collect()
         });
         let (ours, theirs) =
-            (self.ours(pairs.as_deref(), Flags::BLOCKS), self.upstream.send(call, true));
+            (self.ours(call, pairs.as_deref(), Flags::BLOCKS), self.upstream.send(call, true));
         if self.options.mode != Mode::Shadow {
             return match ours.await {
-                Ok(ours) => {
-                    self.counted(Outcome::Answered, Reply::of(&ours.block_existence(), share))
-                }
+                Ok(ours) => self.sparing(Reply::of(&ours.block_existence(), share)),
                 Err(cause) => self.fall_back(&cause, theirs).await,
             };
         }
-        self.shadow(ours, theirs, |reply| {
+        self.shadow(Flags::BLOCKS, ours, theirs, |reply| {
             Some(
                 reply
                     .message::<BlockExistenceReply>(2 * MAX_PAIRS, &mut share)?
@@ -220,12 +241,17 @@ impl DataPlane {
             request.targets.iter().map(|target| (&*request.actor, &**target)).collect()
         });
         let (ours, theirs) =
-            (self.ours(pairs.as_deref(), Flags::ALL), self.upstream.send(call, true));
+            (self.ours(call, pairs.as_deref(), Flags::ALL), self.upstream.send(call, true));
         if self.options.mode == Mode::Shadow {
+            if let Some((follows, request)) = self.options.follows.clone().zip(request.clone()) {
+                // To show whether it works, and what it costs the database. It delays nothing.
+                let outcomes = self.outcomes.clone();
+                tokio::spawn(async move { read_follows(&follows, &request, &outcomes).await });
+            }
             let flags_of =
                 |encoded: &Vec<u8>| Some(Flags::from(&Relationship::decode(&encoded[..]).ok()?));
             return self
-                .shadow(ours, theirs, |reply| {
+                .shadow(Flags::ALL, ours, theirs, |reply| {
                     reply
                         .message::<RelationshipsReply>(MAX_PAIRS, &mut share)?
                         .relationships
@@ -239,19 +265,10 @@ impl DataPlane {
             None => tokio::join!(ours, theirs),
             Some((follows, request)) => {
                 let ours = ours.await;
-                if let Some(ours) = ours.as_ref().ok().filter(|ours| ours.asked == Flags::ALL) {
-                    match follows.between(&request.actor, &request.targets).await {
-                        Ok(follows) => {
-                            return self.counted(
-                                Outcome::Answered,
-                                Reply::of(&ours.relationships(follows), share),
-                            );
-                        }
-                        Err(error) => {
-                            tracing::debug!("could not read follows: {error:#}");
-                            self.outcomes.count(Outcome::FollowsFailed);
-                        }
-                    }
+                if let Some(ours) = ours.as_ref().ok().filter(|ours| ours.asked == Flags::ALL)
+                    && let Some(follows) = read_follows(follows, request, &self.outcomes).await
+                {
+                    return self.sparing(Reply::of(&ours.relationships(follows), share));
                 }
                 (ours, theirs.await)
             }
@@ -284,6 +301,7 @@ impl DataPlane {
     /// Serves upstream's reply. Ours is compared with it if it is ready by then, so it delays nothing.
     async fn shadow<'a>(
         &self,
+        wanted: Flags,
         ours: impl Future<Output = Result<Relations<'a>, String>>,
         theirs: impl Future<Output = anyhow::Result<Reply>>,
         flags_of: impl FnOnce(&Reply) -> Option<Vec<Flags>>,
@@ -305,12 +323,34 @@ impl DataPlane {
         };
         let (only_ours, only_theirs) = ours.differences(&theirs);
         let by_list = Flags::BLOCKING_BY_LIST | Flags::BLOCKED_BY_LIST | Flags::MUTED_BY_LIST;
-        let outcome = match () {
-            () if !(only_theirs - by_list).is_empty() => Outcome::OnlyTheirs,
-            () if !only_theirs.is_empty() => Outcome::OnlyTheirsByList,
-            () if !only_ours.is_empty() => Outcome::OnlyOurs,
-            () => Outcome::Agreed,
+        let outcome = if !(only_theirs - by_list).is_empty() {
+            Outcome::OnlyTheirs
+        } else if !only_theirs.is_empty() {
+            Outcome::OnlyTheirsByList
+        } else if !only_ours.is_empty() {
+            Outcome::OnlyOurs
+        } else if ours.asked == wanted {
+            Outcome::Agreed
+        } else {
+            Outcome::AgreedOnBlocks
         };
         self.counted(outcome, reply)
     }
+}
+
+async fn read_follows(
+    follows: &Follows,
+    request: &RelationshipsRequest,
+    outcomes: &Outcomes,
+) -> Option<Vec<[Option<String>; 2]>> {
+    let error = match follows.between(&request.actor, &request.targets).await {
+        Ok(found) => return Some(found),
+        Err(error) => error,
+    };
+    let failures = 1 + outcomes.0[Outcome::FollowsFailed as usize].fetch_add(1, Relaxed);
+    // Ever more seldom, since every page may fail.
+    if failures.is_power_of_two() {
+        tracing::warn!(failures, "could not read follows from --appview-db: {error:#}");
+    }
+    None
 }

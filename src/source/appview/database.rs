@@ -1,11 +1,14 @@
 //! Connections to PostgreSQL. No message names the URL, which may hold a password.
+//!
+//! Use only the `query_typed` calls. The others prepare a named statement, which PgBouncer loses in
+//! transaction mode.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use deadpool_postgres::{Manager, Object, Pool};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use tokio_postgres::config::SslMode;
+use tokio_postgres::{config::SslMode, types::Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::Url;
 
@@ -28,13 +31,21 @@ impl Database {
     pub fn new(url: &str, schema: Option<String>) -> Result<Self> {
         const EXPECTED: &str = "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ : / # or ? in the password percent-encoded";
         let mut url = Url::parse(url).ok().filter(|_| Self::is_url(url)).context(EXPECTED)?;
-        // The driver does not know these as `psql` does.
+        // The driver does not know the first two as `psql` does. The last is Prisma's, and is always so here.
         let (tls, rest): (Vec<_>, Vec<_>) = url
             .query_pairs()
             .into_owned()
-            .partition(|(name, _)| name == "sslmode" || name == "sslrootcert");
+            .partition(|(name, _)| ["sslmode", "sslrootcert", "pgbouncer"].contains(&&**name));
         let setting =
             |wanted: &str| tls.iter().find(|(name, _)| name == wanted).map(|(_, value)| &**value);
+        for (name, value) in &rest {
+            let alone =
+                Url::parse_with_params("postgres://host", [(name, value.replace(' ', "_"))])?;
+            ensure!(
+                alone.as_str().parse::<tokio_postgres::Config>().is_ok(),
+                "the URL's parameter {name:.50} is not known, or its value is wrong; remove it"
+            );
+        }
         url.query_pairs_mut().clear().extend_pairs(rest);
         let query = url.query().map(|query| query.replace('+', "%20"));
         url.set_query(query.as_deref().filter(|query| !query.is_empty()));
@@ -97,7 +108,10 @@ impl Database {
 
     pub(super) async fn has_table(&self, client: &Object, name: &str) -> Result<bool> {
         Ok(client
-            .query_one("SELECT to_regclass($1) IS NOT NULL", &[&self.table(name)])
+            .query_typed_one(
+                "SELECT to_regclass($1) IS NOT NULL",
+                &[(&self.table(name), Type::TEXT)],
+            )
             .await?
             .get(0))
     }
@@ -108,9 +122,15 @@ impl Database {
             return Ok(());
         }
         let schemas = client
-            .query("SELECT schemaname::text FROM pg_tables WHERE tablename::text = $1", &[&name])
+            .query_typed(
+                "SELECT schemaname::text FROM pg_tables WHERE tablename::text = $1",
+                &[(&name, Type::TEXT)],
+            )
             .await?;
         match schemas.first() {
+            Some(row) if self.schema.as_deref() == Some(row.get(0)) => {
+                bail!("the role needs USAGE on the schema of {}", self.table(name))
+            }
             Some(row) => bail!(
                 "{} has no table {}; try --appview-schema {}",
                 self.name,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tokio_postgres::types::Type;
 
 use super::Database;
 
@@ -22,7 +23,7 @@ impl Follows {
         let index = r#"SELECT FROM pg_index WHERE indrelid = to_regclass($1) AND indisvalid AND indpred IS NULL
             AND ARRAY[pg_get_indexdef(indexrelid, 1, true), pg_get_indexdef(indexrelid, 2, true)] @> ARRAY['creator', '"subjectDid"']"#;
         ensure!(
-            !client.query(index, &[&table]).await?.is_empty(),
+            !client.query_typed(index, &[(&table, Type::TEXT)]).await?.is_empty(),
             r#"{table} has no index on (creator, "subjectDid"), so each page would scan it"#
         );
         // Both columns are fixed in each subquery, so no plan walks a celebrity's followers.
@@ -32,7 +33,7 @@ impl Follows {
             FROM unnest($2::text[]) WITH ORDINALITY AS page (target, place) ORDER BY place"#
         );
         client
-            .query(&query, &[&"", &Vec::<String>::new()])
+            .query_typed(&query, &[(&"", Type::TEXT), (&Vec::<String>::new(), Type::TEXT_ARRAY)])
             .await
             .with_context(|| format!("could not read {table}"))?;
         Ok(Self { database, query })
@@ -47,7 +48,7 @@ impl Follows {
         let asking = async {
             let client = self.database.connect().await?;
             let rows = client
-                .query(&client.prepare_cached(&self.query).await?, &[&actor, &targets])
+                .query_typed(&self.query, &[(&actor, Type::TEXT), (&targets, Type::TEXT_ARRAY)])
                 .await?;
             Ok(rows.iter().map(|row| [row.get(0), row.get(1)]).collect())
         };

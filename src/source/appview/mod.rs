@@ -2,6 +2,7 @@
 
 mod database;
 mod follows;
+mod lag;
 mod snapshot;
 
 use anyhow::{Context, Result};
@@ -30,15 +31,12 @@ pub fn spare(uri: &str, original: &str) -> Result<Option<Event>> {
 }
 
 /// A row of `actor`. `None` for an account that is active, as one that we know nothing of is.
-pub fn standing(
-    did: &str,
-    status: Option<&str>,
-    is_taken_down: bool,
-    time: Micros,
-) -> Result<Option<Event>> {
+///
+/// The AppView's own takedowns are left to it. It voids such lists itself, and no stream would tell us
+/// of a reversal.
+pub fn standing(did: &str, status: Option<&str>, time: Micros) -> Result<Option<Event>> {
     let did = did.parse().context("did")?;
     let status = match status.map(|text| text.to_lowercase().parse()) {
-        Some(Ok(Status::Active)) | None if is_taken_down => Status::Takendown,
         Some(Ok(Status::Active)) | None => return Ok(None),
         // The AppView keeps no row of a deleted account, so this is no reason to erase anything.
         Some(Ok(Status::Deleted)) => Status::Deactivated,

@@ -1,20 +1,18 @@
 //! Reads the graph's tables as of one moment.
 
-use std::{pin::pin, time::Duration};
+use std::pin::pin;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
 use serde::Deserialize;
-use tokio_postgres::{IsolationLevel, Row};
+use tokio_postgres::{IsolationLevel, Row, error::SqlState, types::Type};
 
-use super::{Database, key_of, standing};
+use super::{Database, key_of, lag::NewestRows, standing};
 use crate::{
     graph::{About, Body, Collection, Event, Micros, MuteScope, Record, Rev},
     source::{Sink, wire::Decoded},
 };
 
-/// An indexer takes accounts side by side, so some may be behind its latest row.
-const MARGIN: Duration = Duration::from_secs(3600);
 /// With the columns that [`record`] takes after the URI and the time.
 const RECORDS: [(&str, &str); 4] = [
     ("actor_block", r#"t."subjectDid", NULL, NULL"#),
@@ -30,7 +28,6 @@ fn text(row: &Row, column: usize) -> &str {
     row.try_get::<_, Option<&str>>(column).ok().flatten().unwrap_or_default()
 }
 
-/// The AppView dates a row by the event that brought it.
 fn record_of(row: &Row, [first, second, third]: [&str; 3]) -> Result<Option<Event>> {
     let Some(key) = key_of(text(row, 0))? else { return Ok(None) };
     let body = match key.collection {
@@ -60,7 +57,7 @@ fn orphan(row: &Row) -> Result<Option<Event>> {
 }
 
 fn actor(row: &Row) -> Result<Option<Event>> {
-    standing(text(row, 0), row.try_get(1)?, row.try_get(2)?, Micros::now())
+    standing(text(row, 0), row.try_get(1)?, Micros::now())
 }
 
 fn mute(row: &Row) -> Result<Option<Event>> {
@@ -103,7 +100,7 @@ fn statements(database: &Database, has_records: bool) -> Vec<(String, Parse)> {
     let others: [(String, Parse); 3] = [
         (
             format!(
-                r#"SELECT did, "upstreamStatus", "takedownRef" IS NOT NULL FROM {actors} WHERE "upstreamStatus" IS NOT NULL OR "takedownRef" IS NOT NULL"#
+                r#"SELECT did, "upstreamStatus" FROM {actors} WHERE "upstreamStatus" IS NOT NULL"#
             ),
             actor,
         ),
@@ -130,7 +127,10 @@ impl Database {
         }
         for (name, _) in RECORDS {
             let guess = "SELECT greatest(reltuples::int8, pg_relation_size(oid) / 1000) FROM pg_class WHERE oid = to_regclass($1)";
-            rows += client.query_one(guess, &[&self.table(name)]).await?.get::<_, i64>(0) as u64;
+            rows += client
+                .query_typed_one(guess, &[(&self.table(name), Type::TEXT)])
+                .await?
+                .get::<_, i64>(0) as u64;
         }
         Ok(rows)
     }
@@ -143,8 +143,7 @@ pub async fn read(
     sink: &dyn Sink,
     mut on_batch: impl FnMut(u64, Vec<String>),
 ) -> Result<Micros> {
-    let (mut client, began, mut latest) =
-        (database.connect().await?, Micros::now(), Micros::default());
+    let (mut client, mut newest) = (database.connect().await?, NewestRows::new(Micros::now()));
     let has_records = database.has_table(&client, "record").await?;
     let snapshot = client
         .build_transaction()
@@ -158,26 +157,30 @@ pub async fn read(
         )
         .await?;
     for (statement, parse) in statements(database, has_records) {
+        let failed = |error| in_words(database, error);
         let rows = snapshot
-            .query_raw(&statement, [""; 0])
+            .query_typed_raw(&statement, std::iter::empty::<(&str, Type)>())
             .await
-            .with_context(|| format!("could not read {}", database.name))?;
+            .map_err(failed)?;
         let mut batches = pin!(rows.try_chunks(sink.batch_events()));
-        while let Some(rows) = batches.try_next().await.map_err(|failure| failure.1)? {
+        while let Some(rows) = batches.try_next().await.map_err(|failure| failed(failure.1))? {
             let mut decoded = Decoded::default();
             rows.iter().for_each(|row| decoded.add(parse(row)));
-            for event in &decoded.events {
-                if let Event::Record { record, .. } = event
-                    && record.seen < began
-                {
-                    latest = latest.max(record.seen);
-                }
-            }
+            decoded.events.iter().for_each(|event| newest.hear(event));
             let count = decoded.events.len() as u64;
             sink.commit(decoded.events).await?;
             on_batch(count, decoded.refused);
         }
     }
-    // The AppView may itself be behind, and stores no cursor.
-    Ok(if latest == Micros::default() { began } else { latest }.minus(MARGIN))
+    Ok(newest.indexed_until())
+}
+
+fn in_words(database: &Database, error: tokio_postgres::Error) -> anyhow::Error {
+    // A read-only snapshot has no other way to fail to serialize.
+    let advice = if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) {
+        ". It is a standby, which cancels long reads: import from the primary, or set max_standby_streaming_delay = -1 there until the import has ended"
+    } else {
+        ""
+    };
+    anyhow::anyhow!("could not read {}: {:#}{advice}", database.name, anyhow::Error::from(error))
 }

@@ -162,13 +162,8 @@ impl Columns {
             return appview::spare(uri, original);
         }
         if let [Some(_), ..] = self.standing {
-            let [did, status, takedown] = self.standing.map(|at| value(row, at));
-            return appview::standing(
-                did.unwrap_or_default(),
-                status,
-                takedown.is_some(),
-                Micros::now(),
-            );
+            let [did, status, _] = self.standing.map(|at| value(row, at));
+            return appview::standing(did.unwrap_or_default(), status, Micros::now());
         }
         let (kind, rkey) = (value(row, self.kind).map(plain), value(row, self.rkey));
         let uri = rkey

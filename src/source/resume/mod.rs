@@ -42,9 +42,14 @@ pub struct Resume {
     is_unsaved: bool,
     oversized_in_a_row: u32,
     dates: Dates,
+    /// The cursor that we began with, if it had been saved only a moment before.
+    fresh_start: Option<u64>,
 }
 
 impl Resume {
+    /// How often the cursor of a quiet stream is saved, to show that we were still there.
+    const SAVE_INTERVAL: Duration = Duration::from_secs(30);
+
     pub fn new(endpoint: &Endpoint, notes: &Notes, given: Option<u64>) -> Self {
         let (start, mut progress) = Start::choose(endpoint, notes, given);
         if let Start::Since(..) = start {
@@ -62,6 +67,9 @@ impl Resume {
         let is_unsaved = start == Start::LiveTip && endpoint.protocol != Protocol::Tap
             || progress.went_back_from.is_some();
         Self {
+            fresh_start: progress
+                .cursor
+                .filter(|_| progress.updated.age() < 2 * Self::SAVE_INTERVAL),
             protocol: endpoint.protocol,
             name,
             progress,
@@ -102,10 +110,17 @@ impl Resume {
         self.dates.reached()
     }
 
+    /// Whether we are where another process was just before us, so that there is no replay to wait for.
+    pub(super) fn has_only_restarted(&self) -> bool {
+        self.fresh_start.is_some() && self.fresh_start == self.progress.cursor
+    }
+
     /// Silence has shown more than the events before it did.
     pub(super) fn forget_dates(&mut self) {
         self.dates = Dates::default();
         self.is_unsaved |= self.progress.went_back_from.take().is_some();
+        self.is_unsaved |=
+            self.progress.cursor.is_some() && self.progress.updated.age() >= Self::SAVE_INTERVAL;
     }
 
     /// Whether the next connection goes on exactly where the last one ended.

@@ -57,7 +57,7 @@ export class AppView {
   }
 
   /** The PDS must have no accounts yet, or their handles would be looked up in the DNS. */
-  static async start(plc: Plc, pds: Pds, postgres: Postgres) {
+  static async start(plc: Plc, pds: Pds, postgres: Postgres, schema = "public") {
     const bsync = await TestBsync.create({ apiKeys: [BSYNC_KEY], dbUrl: postgres.url, longPollTimeoutMs: 1000 });
     const bsky = await TestBsky.create({
       plcUrl: plc.url,
@@ -65,7 +65,7 @@ export class AppView {
       repoProvider: `ws://${LOOPBACK}:${pds.port}`,
       bsyncUrl: bsync.url,
       dbPostgresUrl: postgres.url,
-      dbPostgresSchema: "public",
+      dbPostgresSchema: schema,
       // It asks for one, and never connects.
       redisHost: `${LOOPBACK}:1`,
     });
@@ -91,7 +91,7 @@ export class AppView {
     const { cfg } = this.#bsky.ctx.cfg as unknown as { cfg: Config };
     const port = await freePort();
     const server = BskyAppView.create({
-      config: new ServerConfig({ ...cfg, port, dataplaneUrls: [dataPlane], dataplaneHttpVersion }),
+      config: new ServerConfig({ ...cfg, port, dataplaneUrls: dataPlane.split(" "), dataplaneHttpVersion }),
       signingKey: await Secp256k1Keypair.create(),
     });
     await server.start();

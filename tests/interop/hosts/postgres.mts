@@ -1,7 +1,7 @@
 // A throwaway PostgreSQL.
 
 import { execFile } from "node:child_process";
-import { chmodSync, mkdtempSync, rmSync } from "node:fs";
+import { chmodSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { promisify } from "node:util";
 import { LOOPBACK, freePort } from "../support/loopback.mts";
 import { Program } from "../support/program.mts";
@@ -16,10 +16,13 @@ export class Postgres {
   readonly url: string;
   #server: Program;
   #dir: string;
+  #log: string;
+  #helpers: Program[] = [];
 
   private constructor(port: number, dir: string, log: string) {
     this.url = `postgresql://interop@${LOOPBACK}:${port}/postgres`;
     this.#dir = dir;
+    this.#log = log;
     const settings = ["fsync=off", "jit=off", "shared_buffers=3GB", "max_wal_size=8GB"]
       .concat("shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track_planning=on")
       .flatMap((text) => ["-c", text]);
@@ -49,9 +52,38 @@ export class Postgres {
     return postgres;
   }
 
-  async sql(statements: string) {
-    const args = [this.url, "-XAt", "-c", statements];
+  async sql(statements: string, url = this.url) {
+    const args = [url, "-XAt", "-c", statements];
     return (await promisify(execFile)(`${POSTGRES}/psql`, args, { maxBuffer: 1 << 29 })).stdout;
+  }
+
+  /** Starts PgBouncer in transaction mode, and gives its URL for this role. */
+  async pooled(role: string) {
+    const port = await freePort();
+    const settings = [
+      `[databases]\npostgres = host=${LOOPBACK} port=${new URL(this.url).port}`,
+      `[pgbouncer]\nlisten_addr = ${LOOPBACK}\nlisten_port = ${port}\nunix_socket_dir =`,
+      `auth_type = trust\nauth_file = ${this.#dir}/users\npool_mode = transaction\ndefault_pool_size = 3\n`,
+    ];
+    writeFileSync(`${this.#dir}/users`, `"${role}" ""\n`);
+    writeFileSync(`${this.#dir}/pgbouncer.ini`, settings.join("\n"));
+    return this.#helper("/usr/sbin/pgbouncer", [`${this.#dir}/pgbouncer.ini`], `postgresql://${role}@${LOOPBACK}:${port}/postgres`);
+  }
+
+  /** Starts a hot standby that cancels a read at the first conflict, and gives its URL. */
+  async standby() {
+    const [port, data] = [await freePort(), `${this.#dir}/standby`];
+    const copy = ["-d", this.url, "-D", data, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
+    await new Program(`${POSTGRES}/pg_basebackup`, copy, this.#log, USER).succeeds();
+    const args = ["-D", data, "-h", LOOPBACK, "-p", `${port}`, "-k", "", "-c", "max_standby_streaming_delay=0"];
+    return this.#helper(`${POSTGRES}/postgres`, args, `postgresql://interop@${LOOPBACK}:${port}/postgres`);
+  }
+
+  async #helper(path: string, args: string[], url: string) {
+    const program = new Program(path, args, this.#log, USER);
+    this.#helpers.push(program);
+    await program.until("is up", () => this.sql("SELECT 1", url).then(Boolean, () => false));
+    return url;
   }
 
   /** What it has run since the last call, but for this and for bsync's polls. */
@@ -65,6 +97,8 @@ export class Postgres {
   }
 
   async close() {
+    // PgBouncer ends with status 1 when it is told to.
+    for (const helper of this.#helpers) await helper.stop("SIGTERM").catch(() => {});
     await this.#server.stop("SIGINT");
     rmSync(this.#dir, { recursive: true });
   }

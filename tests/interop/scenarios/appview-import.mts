@@ -38,7 +38,8 @@ export const appViewImport: Scenario = {
       const facts = await ours.facts([a, b, c, d].map(({ did }) => did));
       return [...facts].filter((fact) => fact.includes(" blocking")).toSorted();
     };
-    const expected = [`${a.did} blocking ${b.did}`, `${c.did} blocking ${d.did}`];
+    // The takedown is the AppView's to apply.
+    const expected = [`${a.did} blocking ${b.did}`, `${c.did} blocking ${d.did}`, `${a.did} blockingByList ${c.did}`];
     await ours.start();
     await until("it answers", async () => (await ours.status()).ready);
     assert.deepEqual(await blocks(), expected.toSorted());
@@ -56,6 +57,18 @@ export const appViewImport: Scenario = {
     await until("it answers", async () => (await ours.status()).ready);
     await until("the stream has gone on", async () => (await blocks()).includes(`${d.did} blocking ${a.did}`));
     assert((await blocks()).includes(expected[0]));
+    await ours.stop();
+
+    // The last table is slow to read, and meanwhile the primary locks the first.
+    await view.postgres.sql(`ALTER TABLE list_mute RENAME TO quick;
+      CREATE VIEW list_mute AS SELECT quick.* FROM pg_sleep(20) LEFT JOIN quick ON true`);
+    const standby = await view.postgres.standby();
+    const cancelled = assert.rejects(ours.run("import", standby));
+    const sleepers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    await until("the import is under way", async () => Number(await view.postgres.sql(sleepers, standby)) > 0);
+    await view.postgres.sql("ALTER TABLE actor_block ADD COLUMN spare int");
+    await cancelled;
+    assert.match(printed(), /max_standby_streaming_delay/);
     trial.compared = "spares, a takedown and a mute";
   },
 };

@@ -65,11 +65,13 @@ impl MuteLog for Bsync {
             anyhow::ensure!(state.replies_left != Some(0), "the connection is refused");
             if after < state.operations.len() || began.elapsed() >= HOLD {
                 state.replies_left = state.replies_left.map(|left| left - 1);
-                let to_json = |&(_, subject, is_muted): &(_, _, bool)| {
+                let to_json = |(&(_, subject, is_muted), id): (&(_, _, bool), usize)| {
                     let kind = if is_muted { "TYPE_ADD" } else { "TYPE_REMOVE" };
-                    json!({"type": kind, "actorDid": name(MUTER), "subject": name(subject)})
+                    json!({"id": id.to_string(), "type": kind, "actorDid": name(MUTER), "subject": name(subject)})
                 };
-                let page = Vec::from_iter(state.operations[after..].iter().take(PAGE).map(to_json));
+                let page = Vec::from_iter(
+                    state.operations[after..].iter().take(PAGE).zip(after + 1..).map(to_json),
+                );
                 let cursor = (after + page.len()).to_string();
                 return Ok(json!({"operations": page, "cursor": cursor}).to_string().into());
             }
