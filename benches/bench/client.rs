@@ -49,6 +49,8 @@ pub enum Reply {
     Unchecked,
     /// So many bytes, as Redis's answers to membership queries are.
     Length(usize),
+    /// Exactly these, which end in a full stop and a line's end.
+    Bytes(Vec<u8>),
     /// So many rows from PostgreSQL.
     Rows(usize),
 }
@@ -61,6 +63,9 @@ impl Reply {
             || received.ends_with(b"]}") || received.ends_with(b"e}") && !received.contains(&b'[');
         let (is_complete, is_right) = match self {
             Self::Length(length) => (received.len() >= *length, received.len() == *length),
+            Self::Bytes(bytes) => {
+                (received.ends_with(b".\r\n") || received[0] == b'-', received == bytes)
+            }
             Self::Rows(rows) => (
                 received.ends_with(b"Z\0\0\0\x05I"),
                 received.ends_with(format!("SELECT {rows}\0Z\0\0\0\x05I").as_bytes()),
@@ -177,44 +182,4 @@ fn converse(
 
 pub fn flat_out(address: &str, requests: &[Request]) -> Speed {
     drive(address, CONNECTIONS, requests, |elapsed| elapsed < RUN)
-}
-
-pub fn wrk(url: &str, requests: &[Request]) -> Speed {
-    let mut file = tempfile::NamedTempFile::new_in(folder()).unwrap();
-    file.write_all(
-        &requests
-            .iter()
-            .flat_map(|request| request.bytes.iter().chain(b"\0"))
-            .copied()
-            .collect::<Vec<_>>(),
-    )
-    .unwrap();
-    let mut wrk = Command::new("wrk");
-    wrk.args([
-        "--threads",
-        "1",
-        "--connections",
-        &CONNECTIONS.to_string(),
-        "--duration",
-        &RUN.as_secs().to_string(),
-    ]);
-    wrk.args([
-        "--script",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/benches/bench/replay.lua"),
-        url,
-        "--",
-    ])
-    .arg(file.path());
-    let output = String::from_utf8(pinned(CLIENT_CORE, &wrk).output().unwrap().stdout).unwrap();
-    let figures = output
-        .lines()
-        .last()
-        .unwrap_or_default()
-        .split(' ')
-        .flat_map(str::parse)
-        .collect::<Vec<f64>>();
-    match figures[..] {
-        [per_second, p99_micros, 0.0] => Speed { per_second, p99_millis: p99_micros / 1000.0 },
-        _ => panic!("wrk failed:\n{output}"),
-    }
 }

@@ -5,6 +5,7 @@ mod archive;
 mod baselines;
 mod client;
 mod cql;
+mod doubts;
 mod dump;
 mod filters;
 mod floor;
@@ -47,8 +48,9 @@ fn main() {
         ["restart", ..] => runtime.block_on(restart::run()),
         ["service", ..] => runtime.block_on(service::run()),
         ["scale", ..] => runtime.block_on(scale::run()),
-        ["other", ..] => runtime.block_on(service::beside_another_build()),
+        ["postgres", ..] => runtime.block_on(service::beside_postgres()),
         ["on-demand", ..] => runtime.block_on(on_demand::run()),
+        ["doubts", ..] => runtime.block_on(doubts::run()),
         ["search", ..] => search::run(),
         ["cql", ..] => runtime.block_on(cql::run()),
         ["history", ..] => history::run(),

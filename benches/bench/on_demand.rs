@@ -16,7 +16,7 @@ use crate::{
     report::{count, folder, memory, row, table},
     scaled,
     servers::{self, Counts, Graph, REQUESTS, WINDOW},
-    service::{ROUNDS, in_turn},
+    service::{ROUNDS, in_turn, of_dids},
     workload::{
         POSITIVES, SERVER_CORE, cache, loaded, network, number, of_posts, pinned, serve, settled,
         wait,
@@ -79,13 +79,12 @@ pub async fn run() {
     let (oracle, graph) = (&Oracle::new(network), &Arc::new(Graph::new(network)));
     let dids = Vec::from_iter((0..network.accounts()).map(|account| network.did(account)));
     let (mut random, viewers) = (fastrand::Rng::with_seed(1), network.accounts() / 11);
-    // No server gives out an inactive account's blocks, though the oracle counts them.
+    // No server gives out an inactive account's blocks, so a page with one is never wholly known.
+    let served = Vec::from_iter(
+        (0..network.accounts()).map(|account| graph.is_active(&dids[account as usize])),
+    );
     let is_served = |page: &Page| {
-        page.matches
-            .iter()
-            .map(|found| page.others[found.0])
-            .chain([page.viewer])
-            .all(|account| graph.is_active(&dids[account as usize]))
+        page.others.iter().chain([&page.viewer]).all(|&account| served[account as usize])
     };
     let mut pages = std::iter::repeat_with(|| {
         oracle.page_for(11 * random.u32(..viewers), &mut random, 100, POSITIVES)
@@ -107,10 +106,13 @@ pub async fn run() {
     assert!(indexes.eq(first.matches.iter().map(|found| found.0)), "{reply}");
 
     feed.announce(&dids).await;
-    while feed.known().await < dids.len() as f64 {
+    let has_all = |accounts: &Value| {
+        accounts["wanted"] == 0
+            && number(&accounts["known"]) + number(&accounts["unreachable"]) >= dids.len() as f64
+    };
+    while !has_all(&feed.instance.status().await["accounts"]) {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    wait(&feed.instance, |status| status["accounts"]["wanted"] == 0).await;
     let (all, requests) = (began.elapsed(), feed.counts.servers.load(Relaxed) as f64);
     let each = |requests: f64| requests / dids.len() as f64;
     table(&format!("{} accounts on demand", count(dids.len() as f64)), &["", ""]);
@@ -127,10 +129,10 @@ pub async fn run() {
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| Vec::from_iter(pages.by_ref().take(20_000))));
     let ask = |instance: &Instance, data_dir: &Path, round: usize| {
         cache(data_dir);
-        once(&instance.url, CONNECTIONS, &[], &of_posts(oracle, &rounds[round]))
+        once(&instance.url, CONNECTIONS, &[], &of_dids(oracle, &rounds[round]))
     };
     let [known, loaded] = in_turn(
-        "Post URIs, 1% matches",
+        "Bare DIDs, 1% matches",
         "pages a second",
         [
             ("**On demand**, all known", &|round| ask(&feed.instance, feed.data_dir.path(), round)),
@@ -138,8 +140,8 @@ pub async fn run() {
         ],
     );
     println!(
-        "\nThat is {:.2} of a whole instance, and {:.0} MB at the most.",
-        known / loaded,
+        "\nThat is {} of a whole instance, and {:.0} MB at the most.",
+        known.beside(&loaded),
         memory(feed.instance.process.id(), "VmHWM") / 1e6
     );
     drop((feed, whole));

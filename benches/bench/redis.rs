@@ -13,6 +13,26 @@ use crate::{
     workload::{SERVER_CORE, pinned},
 };
 
+/// Our job, as a Redis function: the indexes of the others with a block either way, direct or by a list.
+const JOIN: &str = r"#!lua name=blocks
+redis.register_function('page', function(keys, others)
+  local viewer, is_blocked = keys[1], {}
+  local function mark(key)
+    for at, is_member in ipairs(redis.call('SMISMEMBER', key, unpack(others))) do
+      if is_member == 1 then is_blocked[at] = true end
+    end
+  end
+  mark('b:' .. viewer)
+  mark('r:' .. viewer)
+  for _, list in ipairs(redis.call('SMEMBERS', 's:' .. viewer)) do mark('m:' .. list) end
+  for _, list in ipairs(redis.call('SMEMBERS', 'o:' .. viewer)) do mark('u:' .. list) end
+  local found = {}
+  for at = 1, #others do
+    if is_blocked[at] and others[at] ~= viewer then found[#found + 1] = at - 1 end
+  end
+  return table.concat(found, ',') .. '.'
+end)";
+
 pub struct Redis {
     pub process: Process,
     port: String,
@@ -32,7 +52,7 @@ fn encode(
 }
 
 impl Redis {
-    /// List members are loaded too, for the memory comparison, but no query joins them.
+    /// Lists are held from both sides, and only the subscriptions to those in force. Each is named as a DID.
     pub async fn load(network: Network, oracle: &Oracle) -> Self {
         let port = std::net::TcpListener::bind("127.0.0.1:0")
             .unwrap()
@@ -48,10 +68,23 @@ impl Redis {
         let mut pipe =
             redis.cli().arg("--pipe").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
         let mut input = pipe.stdin.take().unwrap();
-        for (prefix, relation) in
-            [("b:", &oracle.blocks), ("r:", &oracle.blockers), ("m:", &oracle.members)]
-        {
-            for set in relation.0.chunk_by(|a, b| a.0 == b.0) {
+        let reversed = |pairs: &[(u32, u32)]| {
+            let mut pairs = Vec::from_iter(pairs.iter().map(|&(first, second)| (second, first)));
+            pairs.sort_unstable();
+            pairs
+        };
+        let (subscribers, mut on_lists) =
+            (reversed(&oracle.list_blocks.0), reversed(&oracle.members.0));
+        on_lists.retain(|(_, list)| subscribers.binary_search_by_key(list, |pair| pair.0).is_ok());
+        for (prefix, pairs) in [
+            ("b:", &oracle.blocks.0),
+            ("r:", &oracle.blockers.0),
+            ("m:", &oracle.members.0),
+            ("s:", &oracle.list_blocks.0),
+            ("u:", &subscribers),
+            ("o:", &on_lists),
+        ] {
+            for set in pairs.chunk_by(|a, b| a.0 == b.0) {
                 let (mut command, key) = (Vec::new(), format!("{prefix}{}", network.did(set[0].0)));
                 encode(&mut command, "SADD", key, set.iter().map(|pair| network.did(pair.1)));
                 input.write_all(&command).unwrap();
@@ -59,6 +92,15 @@ impl Redis {
         }
         drop(input);
         assert!(pipe.wait().unwrap().success());
+        assert!(
+            redis
+                .cli()
+                .args(["function", "load", JOIN])
+                .output()
+                .unwrap()
+                .stdout
+                .starts_with(b"blocks")
+        );
         redis
     }
 
@@ -93,6 +135,20 @@ impl Redis {
         Request {
             bytes,
             reply: Reply::Length(2 * (format!("*{length}\r\n").len() + length * ":0\r\n".len())),
+        }
+    }
+
+    pub fn joined_page(&self, page: &Page) -> Request {
+        let mut bytes = Vec::new();
+        let accounts = [page.viewer].into_iter().chain(page.others.iter().copied());
+        let words = Vec::from_iter(
+            ["1".into()].into_iter().chain(accounts.map(|account| self.network.did(account))),
+        );
+        encode(&mut bytes, "FCALL", "page".into(), words.into_iter());
+        let found = Vec::from_iter(page.matches.iter().map(|found| found.0.to_string())).join(",");
+        Request {
+            bytes,
+            reply: Reply::Bytes(format!("${}\r\n{found}.\r\n", found.len() + 1).into()),
         }
     }
 

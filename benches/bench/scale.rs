@@ -93,8 +93,8 @@ pub async fn run() {
     );
     println!(
         "\nAt 100 million that is {:.2} of the rate at 10, and with 20 subscriptions {:.2} of that with none.",
-        at_scale / usual,
-        many / none
+        at_scale.over(&usual),
+        many.over(&none)
     );
     println!(
         "The larger process takes {:.0} MB.",
@@ -109,5 +109,5 @@ pub async fn run() {
         "pages a second",
         [("10 million records", &|round| ask(&ours, &oracle, round, anyone(small)))],
     );
-    println!("\nThat is {:.2}× one core.", on_two / usual);
+    println!("\nThat is {:.2}× one core.", on_two.over(&usual));
 }

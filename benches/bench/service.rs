@@ -8,16 +8,16 @@ use blocksieve::{
 };
 
 use crate::{
-    client::{self, CONNECTIONS, Reply, Request, Speed, flat_out, once, wrk},
+    client::{self, CONNECTIONS, Reply, Request, Speed, flat_out, once},
     floor,
     instance::{Instance, Process},
     postgres::Postgres,
     redis::Redis,
-    report::{count, folder, memory, ratio, row, table},
+    report::{count, folder, median, memory, ratio, row, table},
     scaled,
     workload::{
-        POSITIVES, SERVER_CORE, Viewers, cache, loaded, network, number, of_posts, pages,
-        pin_this_thread, pinned, print, serve, settled,
+        POSITIVES, SERVER_CORE, cache, loaded, network, number, of_posts, pages, pin_this_thread,
+        pinned, print, serve, settled,
     },
 };
 
@@ -31,28 +31,48 @@ pub async fn start(network: Network) -> Instance {
 /// Is given the number of the round.
 type Run<'a> = (&'a str, &'a dyn Fn(usize) -> Speed);
 
+/// One contender's rate in each round.
+pub struct Rates(Vec<f64>);
+
+impl Rates {
+    /// The median of the rounds' ratios.
+    pub fn over(&self, other: &Self) -> f64 {
+        median(self.ratios(other))
+    }
+
+    /// The same with their range, in words.
+    pub fn beside(&self, other: &Self) -> String {
+        let mut ratios = self.ratios(other);
+        ratios.sort_by(f64::total_cmp);
+        format!("{:.2} ({:.2} to {:.2})", self.over(other), ratios[0], ratios[ratios.len() - 1])
+    }
+
+    fn ratios(&self, other: &Self) -> Vec<f64> {
+        self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect()
+    }
+}
+
 /// Takes turns between the runs, so that drift in the machine's speed falls on all alike.
-pub fn in_turn<const N: usize>(title: &str, unit: &str, runs: [Run; N]) -> [f64; N] {
+pub fn in_turn<const N: usize>(title: &str, unit: &str, runs: [Run; N]) -> [Rates; N] {
     let mut samples = [(); N].map(|()| Vec::new());
     for round in 0..ROUNDS {
         runs.iter().zip(&mut samples).for_each(|((_, run), samples)| samples.push(run(round)));
     }
     table(title, &["", unit, "p99, ms"]);
-    let speeds = samples.map(Speed::median);
-    for ((name, _), speed) in runs.iter().zip(speeds) {
+    for ((name, _), samples) in runs.iter().zip(&samples) {
+        let speed = Speed::median(samples.clone());
         row!("{name} | {} | {:.2}", count(speed.per_second), speed.p99_millis);
     }
-    speeds.map(|speed| speed.per_second)
+    samples.map(|samples| Rates(samples.iter().map(|speed| speed.per_second).collect()))
 }
 
 /// New pages for each round.
-fn rounds(oracle: &Oracle, viewers: Viewers, positives: f64) -> Vec<Vec<Page>> {
-    let seed = (positives * 1e6) as u64 + viewers as u64;
-    let mut all = pages(oracle, seed, ROUNDS * PAGES_A_ROUND, viewers, positives);
+fn rounds(oracle: &Oracle, seed: u64, positives: f64) -> Vec<Vec<Page>> {
+    let mut all = pages(oracle, seed, ROUNDS * PAGES_A_ROUND, positives);
     (0..ROUNDS).map(|_| all.drain(..PAGES_A_ROUND).collect()).collect()
 }
 
-fn of_dids(oracle: &Oracle, pages: &[Page]) -> Vec<Request> {
+pub fn of_dids(oracle: &Oracle, pages: &[Page]) -> Vec<Request> {
     pages.iter().map(|page| client::check(&oracle.request(page), page)).collect()
 }
 
@@ -63,65 +83,41 @@ fn send(address: &str, requests: &[Request]) -> Speed {
 pub async fn run() {
     let network = network(scaled(10_000_000));
     let (oracle, ours, floor) = (&Oracle::new(network), start(network).await, floor::start().await);
-    let (redis, postgres) = (Redis::load(network, oracle).await, Postgres::start().await);
-    postgres.load(network);
-    postgres.prepare_to_serve(oracle);
-
-    let [unmatched, bare, feed, dense] =
-        [0.0, 0.001, POSITIVES, 0.05].map(|positives| rounds(oracle, Viewers::Random, positives));
-    let returning = rounds(oracle, Viewers::Returning, POSITIVES);
-    let ask_redis = |pages: &[Page]| {
-        send(&redis.address(), &Vec::from_iter(pages.iter().map(|page| redis.page(page))))
-    };
-    let ask_postgres = |round: usize, planning| {
-        let requests = Vec::from_iter(feed[round].iter().map(|page| Postgres::page(network, page)));
-        once(&format!("127.0.0.1:{}", postgres.port), 4, &Postgres::greetings(planning), &requests)
+    let redis = Redis::load(network, oracle).await;
+    let [dids, posts, dense] =
+        [1, 2, 3].map(|seed| rounds(oracle, seed, if seed == 3 { 0.05 } else { POSITIVES }));
+    let ask_redis = |pages: &[Page], request: fn(&Redis, &Page) -> Request| {
+        send(&redis.address(), &Vec::from_iter(pages.iter().map(|page| request(&redis, page))))
     };
     let ask_floor = |round: usize| {
-        let mut requests = of_posts(oracle, &feed[round]);
+        let mut requests = of_dids(oracle, &dids[round]);
         requests.iter_mut().for_each(|request| request.reply = Reply::Matches(Vec::new()));
         send(&floor.url, &requests)
     };
-    let [posts, _, _, by_floor, by_redis, generic, custom, no_matches, dids, dids_by_redis] =
-        in_turn(
-            "Pages of 100, both directions",
-            "pages a second",
-            [
-                ("**Post URIs, 1% matches**", &|round| {
-                    cache(&loaded(network));
-                    send(&ours.url, &of_posts(oracle, &feed[round]))
-                }),
-                ("The same for returning viewers", &|round| {
-                    send(&ours.url, &of_posts(oracle, &returning[round]))
-                }),
-                ("5% matches", &|round| send(&ours.url, &of_posts(oracle, &dense[round]))),
-                ("The floor, with the first row's bodies", &ask_floor),
-                ("Redis, with the first row's authors", &|round| ask_redis(&feed[round])),
-                ("PostgreSQL, likewise, planned once", &|round| {
-                    ask_postgres(round, "force_generic_plan")
-                }),
-                ("PostgreSQL, planned for each page", &|round| {
-                    ask_postgres(round, "force_custom_plan")
-                }),
-                ("Bare DIDs, no matches", &|round| {
-                    send(&ours.url, &of_dids(oracle, &unmatched[round]))
-                }),
-                ("Bare DIDs, 0.1% matches", &|round| {
-                    send(&ours.url, &of_dids(oracle, &bare[round]))
-                }),
-                ("Redis, with those", &|round| ask_redis(&bare[round])),
-            ],
-        );
-    println!(
-        "\nPost URIs run at {:.2} of bare DIDs with no matches and {:.2} of the floor, {:.2}× Redis and {:.0}× PostgreSQL's better row. \
-         Bare DIDs run at {:.2}× Redis. ",
-        posts / no_matches,
-        posts / by_floor,
-        ratio("Pages of post URIs vs Redis", posts / by_redis),
-        ratio("Pages of post URIs vs PostgreSQL", posts / generic.max(custom)),
-        ratio("Pages of bare DIDs vs Redis", dids / dids_by_redis),
+    let [by_dids, by_redis, by_posts, by_joins, ..] = in_turn(
+        "Pages of 100, both directions, 1% matches",
+        "pages a second",
+        [
+            ("**Bare DIDs**", &|round| {
+                cache(&loaded(network));
+                send(&ours.url, &of_dids(oracle, &dids[round]))
+            }),
+            ("Redis, direct blocks only", &|round| ask_redis(&dids[round], Redis::page)),
+            ("**Post URIs**", &|round| send(&ours.url, &of_posts(oracle, &posts[round]))),
+            ("Redis, joining lists too", &|round| ask_redis(&posts[round], Redis::joined_page)),
+            ("Bare DIDs, 5% matches", &|round| send(&ours.url, &of_dids(oracle, &dense[round]))),
+            ("The floor", &ask_floor),
+        ],
     );
-    drop(postgres);
+    table("Ratios", &["", "against Redis", "against Redis with lists"]);
+    for (name, rates) in [("Bare DIDs", &by_dids), ("Post URIs", &by_posts)] {
+        row!("{name} | {} | {}", rates.beside(&by_redis), rates.beside(&by_joins));
+        ratio(&format!("{name} vs Redis"), rates.over(&by_redis));
+        ratio(&format!("{name} vs Redis with lists"), rates.over(&by_joins));
+    }
+    if let Ok(program) = std::env::var("BENCH_OTHER") {
+        beside_another_build(&program, &ours, oracle).await;
+    }
     single_checks(&ours, &floor, &redis, oracle);
 
     let filter = &ours.status().await["filter"];
@@ -140,8 +136,38 @@ pub async fn run() {
 
     ours.stop().await;
     std::thread::scope(|scope| {
-        scope.spawn(|| in_process(network, &bare, &ask_redis));
+        scope.spawn(|| in_process(network, &dids, &|pages| ask_redis(pages, Redis::page)));
     });
+}
+
+pub async fn beside_postgres() {
+    let network = network(scaled(10_000_000));
+    let (oracle, ours, postgres) =
+        (&Oracle::new(network), start(network).await, Postgres::start().await);
+    postgres.load(network);
+    postgres.prepare_to_serve(oracle);
+    let pages = rounds(oracle, 1, POSITIVES);
+    let ask_postgres = |round: usize, planning| {
+        let requests =
+            Vec::from_iter(pages[round].iter().map(|page| Postgres::page(network, page)));
+        once(&format!("127.0.0.1:{}", postgres.port), 4, &Postgres::greetings(planning), &requests)
+    };
+    let [by_us, generic, custom] = in_turn(
+        "Pages of 100 bare DIDs, 1% matches",
+        "pages a second",
+        [
+            ("**blocksieve**", &|round| {
+                cache(&loaded(network));
+                send(&ours.url, &of_dids(oracle, &pages[round]))
+            }),
+            ("PostgreSQL, planned once", &|round| ask_postgres(round, "force_generic_plan")),
+            ("PostgreSQL, planned for each page", &|round| {
+                ask_postgres(round, "force_custom_plan")
+            }),
+        ],
+    );
+    let times = ratio("Bare DIDs vs PostgreSQL", by_us.over(&generic).min(by_us.over(&custom)));
+    println!("\nThat is {times:.0}× PostgreSQL's better row.");
 }
 
 fn single_checks(ours: &Instance, floor: &Instance, redis: &Redis, oracle: &Oracle) {
@@ -153,20 +179,19 @@ fn single_checks(ours: &Instance, floor: &Instance, redis: &Redis, oracle: &Orac
     };
     let gets = Vec::from_iter(pairs.iter().map(get));
     let members = Vec::from_iter(pairs.iter().map(|pair| redis.single(pair)));
-    let [by_us, by_floor, by_redis, _] = in_turn(
+    let [by_us, by_floor, by_redis] = in_turn(
         "Single checks",
         "requests a second",
         [
             ("**blocksieve**", &|_| flat_out(&ours.url, &gets)),
             ("The floor", &|_| flat_out(&floor.url, &gets)),
             ("Redis `SISMEMBER`", &|_| flat_out(&redis.address(), &members)),
-            ("**blocksieve**, asked by `wrk`", &|_| wrk(&ours.url, &gets)),
         ],
     );
     println!(
         "\nThat is {:.2} of the floor, and {:.2}× Redis.",
-        by_us / by_floor,
-        ratio("Single checks vs Redis", by_us / by_redis)
+        by_us.over(&by_floor),
+        ratio("Single checks vs Redis", by_us.over(&by_redis))
     );
 }
 
@@ -196,7 +221,7 @@ fn in_process(network: Network, rounds: &[Vec<Page>], ask_redis: &dyn Fn(&[Page]
         Speed { per_second, p99_millis: times[times.len() * 99 / 100] * 1000.0 }
     };
     let [by_us, by_redis] = in_turn(
-        "Bare DIDs, 0.1% matches",
+        "Bare DIDs, 1% matches",
         "pages a second",
         [
             ("**`Sieve::check`**, in process", &|round| {
@@ -206,54 +231,29 @@ fn in_process(network: Network, rounds: &[Vec<Page>], ask_redis: &dyn Fn(&[Page]
             ("Redis", &|round| ask_redis(&rounds[round])),
         ],
     );
-    println!("\nThat is {:.1}× Redis.", ratio("In process vs Redis", by_us / by_redis));
+    println!("\nThat is {:.1}× Redis.", ratio("In process vs Redis", by_us.over(&by_redis)));
     runtime.block_on(sieve.close()).unwrap();
 }
 
-/// Against the binary that `BENCH_OTHER` names, such as an earlier release. Each loads its own store.
-pub async fn beside_another_build() {
-    let Ok(program) = std::env::var("BENCH_OTHER") else {
-        return eprintln!("set BENCH_OTHER to another build's binary");
+/// Against another build that reads the same formats, such as one made without a profile.
+async fn beside_another_build(program: &str, ours: &Instance, oracle: &Oracle) {
+    let (store, copy) = (loaded(oracle.network), tempfile::tempdir_in(folder()).unwrap());
+    assert!(Command::new("cp").arg("-aT").arg(&store).arg(copy.path()).status().unwrap().success());
+    let mut other = Command::new(program);
+    other.args(["serve", "--strict=false", "--data-dir"]).arg(copy.path());
+    let (theirs, pages) =
+        (settled(pinned(SERVER_CORE, &other)).await, rounds(oracle, 4, POSITIVES));
+    let ask = |instance: &Instance, store: &std::path::Path, round: usize| {
+        cache(store);
+        send(&instance.url, &of_dids(oracle, &pages[round]))
     };
-    let (network, scratch) = (network(scaled(2_000_000)), tempfile::tempdir_in(folder()).unwrap());
-    let (file, data_dir) = (scratch.path().join("events.jsonl"), scratch.path().join("data"));
-    print(network, &file);
-    let other = |name: &str| {
-        let mut command = Command::new(&program);
-        command.env("BLOCKSIEVE_STRICT", "false").arg(name).arg("--data-dir").arg(&data_dir);
-        command
-    };
-    assert!(other("import").arg(file).output().unwrap().status.success());
-    let (theirs, ours) =
-        (settled(pinned(SERVER_CORE, &other("serve"))).await, start(network).await);
-
-    let oracle = &Oracle::new(network);
-    let [random, unmatched] =
-        [POSITIVES, 0.0].map(|positives| rounds(oracle, Viewers::Random, positives));
-    // An earlier release may give answers that have since been corrected.
-    let ask_theirs = |mut requests: Vec<Request>| {
-        requests.iter_mut().for_each(|request| request.reply = Reply::Unchecked);
-        send(&theirs.url, &requests)
-    };
-    let [posts, their_posts, dids, their_dids] = in_turn(
-        &format!("Random viewers, {} edges", count(network.edges as f64)),
+    let [by_us, by_them] = in_turn(
+        "Bare DIDs, 1% matches",
         "pages a second",
         [
-            ("**Post URIs, 1% matches**", &|round| {
-                cache(&loaded(network));
-                cache(&data_dir);
-                send(&ours.url, &of_posts(oracle, &random[round]))
-            }),
-            ("The other build", &|round| ask_theirs(of_posts(oracle, &random[round]))),
-            ("**Bare DIDs, no matches**", &|round| {
-                send(&ours.url, &of_dids(oracle, &unmatched[round]))
-            }),
-            ("The other build", &|round| ask_theirs(of_dids(oracle, &unmatched[round]))),
+            ("**This build**", &|round| ask(ours, &store, round)),
+            ("The other", &|round| ask(&theirs, copy.path(), round)),
         ],
     );
-    println!(
-        "\nThat is {:.2}× on post URIs, and {:.2}× on bare DIDs.",
-        posts / their_posts,
-        dids / their_dids
-    );
+    println!("\nThat is {} times the other build.", by_us.beside(&by_them));
 }

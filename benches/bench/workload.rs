@@ -26,33 +26,9 @@ pub fn network(edges: usize) -> Network {
     Network { seed: 1, edges: edges as u64, ends: None }
 }
 
-#[derive(Clone, Copy)]
-pub enum Viewers {
-    Random,
-    /// By Zipf's law: the nth most active asks an nth as often as the first.
-    Returning,
-}
-
-pub fn pages(
-    oracle: &Oracle,
-    seed: u64,
-    count: usize,
-    viewers: Viewers,
-    positives: f64,
-) -> Vec<Page> {
-    let (mut random, accounts) = (fastrand::Rng::with_seed(seed), oracle.network.accounts());
-    let page = |_| {
-        let viewer = match viewers {
-            Viewers::Random => random.u32(..accounts),
-            // Scattered, since the network's lowest numbers are its heaviest blockers.
-            Viewers::Returning => {
-                let rank = f64::from(accounts).powf(random.f64()) as u64;
-                (rank * 2_654_435_761 % u64::from(accounts)) as u32
-            }
-        };
-        oracle.page_for(viewer, &mut random, PAGE, positives)
-    };
-    (0..count).map(page).collect()
+pub fn pages(oracle: &Oracle, seed: u64, count: usize, positives: f64) -> Vec<Page> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| oracle.page(&mut random, PAGE, positives)).collect()
 }
 
 pub fn of_posts(oracle: &Oracle, pages: &[Page]) -> Vec<Request> {
@@ -61,7 +37,7 @@ pub fn of_posts(oracle: &Oracle, pages: &[Page]) -> Vec<Request> {
 
 /// Post URIs for random viewers. Enough of them that their probes don't stay in the processor's cache.
 pub fn page_requests(oracle: &Oracle) -> Vec<Request> {
-    of_posts(oracle, &pages(oracle, 7, 40_000, Viewers::Random, POSITIVES))
+    of_posts(oracle, &pages(oracle, 7, 40_000, POSITIVES))
 }
 
 pub fn pin_this_thread(core: &str) {

@@ -3,12 +3,17 @@
 use foldhash::HashMap;
 
 use super::{keys::NameHash, multimap::Item, view::View};
-use crate::graph::{Conditions, Need, Needs, Outlook, Parts, Purpose, Standing, is_resolvable};
+use crate::graph::{
+    Conditions, Flags, Need, Needs, Outlook, Parts, Purpose, Standing, is_resolvable,
+};
 
 /// Ten times the most that any real account has. On demand, one with more is never known.
 pub const MOST_SUBSCRIPTIONS: usize = 10_000;
 /// An account with more is judged once for a page, however often the page names it.
 const FEW_SUBSCRIPTIONS: usize = 16;
+
+/// A page with an account that has more is not judged in passing.
+const MANY_SUBSCRIPTIONS: usize = 256;
 
 /// What there is to say of a need. Nearly always there is nothing, and then none is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,6 +57,49 @@ impl View {
             self.judge_subscriptions(needs, &hashes, conditions, &mut remarks);
         }
         remarks
+    }
+
+    /// Whether these pairs would surely get no remark, as nearly every page does. It spares that page a
+    /// list of needs and a second hashing.
+    #[inline]
+    pub fn knows_all(
+        &self,
+        nodes: &[(NameHash, NameHash)],
+        asked: Flags,
+        conditions: &Conditions,
+    ) -> bool {
+        let (of_actor, of_other) = Needs::of(asked);
+        let actors = Vec::from_iter(nodes.chunk_by(|a, b| a.0 == b.0).map(|page| page[0].0));
+        self.knows_each(actors.iter().copied(), of_actor, conditions)
+            && self.knows_each(nodes.iter().map(|node| node.1), of_other, conditions)
+    }
+
+    #[inline]
+    fn knows_each(
+        &self,
+        accounts: impl ExactSizeIterator<Item = NameHash> + Clone,
+        needs: Needs,
+        conditions: &Conditions,
+    ) -> bool {
+        let (mut is_known, is_on_demand) = (true, conditions.on_demand.is_some());
+        if !needs.parts().is_empty() {
+            let (mut met, usual) = (0, Standing::usual(conditions));
+            self.lists.standings.of_accounts(accounts.clone(), |index, standing| {
+                met += 1;
+                is_known &= standing.is_as(usual)
+                    || Remark::on(index, standing, needs.parts(), Purpose::Public, conditions)
+                        .is_blank();
+            });
+            is_known &= !is_on_demand || met == accounts.len();
+        }
+        if is_on_demand || self.lists.standings.has_lists() {
+            self.lists.for_each_subscriber(accounts, |_, subscriptions| {
+                is_known = is_known
+                    && subscriptions.len() <= MANY_SUBSCRIPTIONS
+                    && self.judge_lists(subscriptions, needs, conditions).is_blank();
+            });
+        }
+        is_known
     }
 
     /// Whether every account is known, so that no page need be looked at.

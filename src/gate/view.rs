@@ -84,20 +84,32 @@ impl View {
     /// What the gate cannot dismiss, in order. Nobody blocks or mutes themselves, which is left to the
     /// caller. `None` if their lists are too many to take all at once: see [`View::screen_further`].
     pub fn screen(&self, pairs: &[(&str, &str)], asked: Flags) -> Option<Vec<Maybe>> {
-        let mut maybes = Vec::new();
+        self.screen_hashed(&self.hash(pairs), asked)
+    }
+
+    #[inline]
+    pub fn hash(&self, pairs: &[(&str, &str)]) -> Vec<(NameHash, NameHash)> {
         let mut nodes = Vec::with_capacity(pairs.len());
         for page in pairs.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
             let actor = self.hasher.node(page[0].0);
             nodes.extend(page.iter().map(|(_, other)| (actor, self.hasher.node(other))));
         }
-        let mut keys = Vec::with_capacity(nodes.len());
+        nodes
+    }
+
+    pub fn screen_hashed(
+        &self,
+        nodes: &[(NameHash, NameHash)],
+        asked: Flags,
+    ) -> Option<Vec<Maybe>> {
+        let (mut maybes, mut keys) = (Vec::new(), Vec::with_capacity(nodes.len()));
         // What the lists will need arrives while the blocks are probed.
         if let Some(&(actor, _)) = nodes.first() {
             self.members.line(actor).prefetch();
             self.lists.prefetch(nodes.iter().take(128).map(|node| node.1).chain([actor]));
         }
-        self.screen_direct(&nodes, asked, &mut keys, &mut maybes);
-        self.screen_lists(&nodes, asked, &mut keys, &mut maybes)?;
+        self.screen_direct(nodes, asked, &mut keys, &mut maybes);
+        self.screen_lists(nodes, asked, &mut keys, &mut maybes)?;
 
         maybes.sort_unstable();
         maybes.dedup();

@@ -140,6 +140,23 @@ impl Standing {
         }
     }
 
+    /// On demand, that of an account whose blocks are good and were asked about today.
+    #[inline]
+    pub fn usual(conditions: &Conditions) -> Self {
+        Self {
+            marks: Marks::from_bits_retain(Parts::BLOCKS.bits().into()),
+            asked_day: day_of(conditions.now),
+            gaps: conditions.on_demand.unwrap_or(0) as u32,
+            fetched_second: 0,
+        }
+    }
+
+    /// Whether it is like that, whenever it was fetched.
+    #[inline]
+    pub fn is_as(self, usual: Self) -> bool {
+        Self { fetched_second: 0, ..self } == usual
+    }
+
     #[inline]
     pub fn wanted(self) -> Parts {
         Parts::from_bits_truncate(self.marks.bits() as u8)

@@ -171,10 +171,12 @@ impl Lookup {
         let mut remarks = Vec::new();
         let (position, mut findings) = match self.reads.coverage.trusted_view().await? {
             Some(view) => {
-                if !view.knows_everyone(conditions) {
+                let nodes = view.hash(pairs);
+                let maybes = view.screen_hashed(&nodes, needed);
+                if !view.knows_everyone(conditions) && !view.knows_all(&nodes, asked, conditions) {
                     remarks = view.remarks(&needs_of(pairs, asked), conditions);
                 }
-                (view.position(), self.behind_the_gate(&view, pairs, needed).await?)
+                (view.position(), self.behind_the_gate(&view, pairs, maybes, needed).await?)
             }
             None => {
                 self.counters.store_pairs.fetch_add(pairs.len() as u64, Relaxed);
@@ -199,10 +201,11 @@ impl Lookup {
         &self,
         view: &View,
         pairs: &[Pair<'_>],
+        maybes: Option<Vec<Maybe>>,
         asked: Flags,
     ) -> Result<Vec<Finding>> {
         self.sampler.offer(pairs);
-        let Some(mut maybes) = view.screen(pairs, asked) else {
+        let Some(mut maybes) = maybes else {
             self.counters.store_pairs.fetch_add(pairs.len() as u64, Relaxed);
             return Box::pin(self.check_crowded(view, pairs, asked)).await;
         };

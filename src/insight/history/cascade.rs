@@ -141,12 +141,18 @@ impl<'a> Cascade<'a> {
 
         let (file, mut candidates) = (&File::open(path)?, RoaringBitmap::new());
         candidates.insert_range(rows);
+        let mut with_projection = None;
         for (party, name) in names {
             let page = sidecars.postings(file, party.hash(name, self.shelf.seed))?;
-            let postings = page
-                .into_iter()
-                .filter(|postings| (postings.party, &postings.name) == (*party, name));
-            candidates &= postings.flat_map(|postings| postings.rows).collect::<RoaringBitmap>();
+            let Some(postings) =
+                page.into_iter().find(|found| (found.party, &found.name) == (*party, name))
+            else {
+                return Ok(Outcome::ByPostings);
+            };
+            candidates &= RoaringBitmap::from_iter(&postings.rows);
+            if let Some(frame) = postings.frame {
+                with_projection = Some((frame, postings.rows));
+            }
         }
         if !candidates.is_empty() && (kind.is_some() || action.is_some()) {
             let bitmaps = sidecars.bitmaps(file)?;
@@ -160,6 +166,15 @@ impl<'a> Cascade<'a> {
             return Ok(Outcome::ByPostings);
         }
 
+        let is_shown = |(_, row): &(u32, Projected)| {
+            self.filter.overlaps(row.time, row.time) && !self.shelf.is_hidden(row.actor, row.time)
+        };
+        if let Some((frame, numbers)) = with_projection {
+            let rows = numbers.into_iter().zip(sidecars.projection_in(file, frame)?);
+            return Ok(Outcome::Rows(
+                rows.filter(|row| candidates.contains(row.0) && is_shown(row)).collect(),
+            ));
+        }
         let (candidates, mut matches) = (Vec::from_iter(candidates), Vec::new());
         for numbers in candidates.chunk_by(|a, b| block_of(*a) == block_of(*b)) {
             if matches.len() >= enough {
@@ -168,10 +183,7 @@ impl<'a> Cascade<'a> {
             let projection = sidecars.projection(file, block_of(numbers[0]))?;
             let projected =
                 numbers.iter().map(|&number| (number, projection[number as usize % BLOCK_ROWS]));
-            matches.extend(projected.filter(|(_, row)| {
-                self.filter.overlaps(row.time, row.time)
-                    && !self.shelf.is_hidden(row.actor, row.time)
-            }));
+            matches.extend(projected.filter(is_shown));
         }
         Ok(Outcome::Rows(matches))
     }

@@ -46,6 +46,11 @@ impl Directory {
         let mut frame = vec![0; (end - start) as usize];
         file.read_exact_at(&mut frame, base + start)?;
         ensure!(xxh3_64(&frame) == checksum, "the checksum of a part is wrong");
-        Ok(postcard::from_bytes(&zstd::decode_all(&frame[..])?)?)
+        // In one call, which spares the buffers of a stream.
+        let length = zstd::zstd_safe::get_frame_content_size(&frame)
+            .ok()
+            .flatten()
+            .context("a part has no length")?;
+        Ok(postcard::from_bytes(&zstd::bulk::decompress(&frame, length as usize)?)?)
     }
 }

@@ -19,13 +19,15 @@ use crate::{
     insight::history::row::{Action, Kind, Party, Row},
 };
 
-const FORMAT: Format = Format { magic: b"BSIEVEHX", version: 2 };
+const FORMAT: Format = Format { magic: b"BSIEVEHX", version: 3 };
 /// With 720 segments, a month of hourly ones, this opens fewer than one in vain.
 const FALSE_POSITIVE_RATE: f64 = 0.001;
 const TERMS_PER_PAGE: usize = 256;
+/// A name with this many rows has a projection of its own, since they may lie in as many blocks.
+const MANY_ROWS: usize = 32;
 
 /// The parts that stay in memory. The frames are the bitmaps, then a projection for each block of
-/// rows, then the pages of posting lists.
+/// rows, then the pages of posting lists, then the projections of single names.
 pub struct Sidecars {
     pub filter: RibbonFilter,
     layout: Layout,
@@ -56,17 +58,53 @@ impl Bitmaps {
     }
 }
 
-/// All that a summary needs of one block of rows. Names are hashes.
+/// All that a summary needs of some rows. Names are hashes.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Projection {
+struct Projection {
     /// Each from the one before, which keeps them short.
     time_steps: Vec<i64>,
     actions: Vec<Action>,
-    actors: Vec<[u8; 8]>,
-    subjects: Vec<[u8; 8]>,
     kinds: Vec<Kind>,
+    #[serde(with = "serde_bytes")]
+    actors: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    subjects: Vec<u8>,
     /// Only for the rows that have one.
-    lists: Vec<[u8; 8]>,
+    #[serde(with = "serde_bytes")]
+    lists: Vec<u8>,
+}
+
+impl Projection {
+    fn of<'a>(rows: impl IntoIterator<Item = &'a Projected>) -> Self {
+        let (mut projection, mut previous) = (Self::default(), 0i64);
+        for row in rows {
+            projection.time_steps.push(row.time.0.wrapping_sub(previous));
+            previous = row.time.0;
+            projection.actions.push(row.action);
+            projection.kinds.push(row.kind);
+            projection.actors.extend(row.actor.to_le_bytes());
+            projection.subjects.extend(row.subject.to_le_bytes());
+            if row.kind != Kind::Block {
+                projection.lists.extend(row.list.unwrap_or(0).to_le_bytes());
+            }
+        }
+        projection
+    }
+
+    fn rows(&self) -> Vec<Projected> {
+        fn hashes(bytes: &[u8]) -> impl Iterator<Item = u64> {
+            bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)
+        }
+        let (mut time, mut lists) = (0i64, hashes(&self.lists));
+        let mut rows = Vec::with_capacity(self.kinds.len());
+        for (at, (actor, subject)) in hashes(&self.actors).zip(hashes(&self.subjects)).enumerate() {
+            time = time.wrapping_add(self.time_steps[at]);
+            let (action, kind) = (self.actions[at], self.kinds[at]);
+            let list = if kind == Kind::Block { None } else { lists.next() };
+            rows.push(Projected { time: Micros(time), action, actor, subject, kind, list });
+        }
+        rows
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -94,54 +132,48 @@ pub struct Postings<Name> {
     pub party: Party,
     pub name: Name,
     pub rows: Vec<u32>,
+    /// The frame that has the projection of just those rows, if they are many.
+    pub frame: Option<usize>,
 }
 
 impl Sidecars {
     pub fn build(path: &Path, header: &Header, rows: &[Row]) -> Result<Self> {
         let mut postings: HashMap<(Party, &str), Vec<u32>> = HashMap::default();
-        let (mut bitmaps, mut projections) = (Bitmaps::default(), Vec::new());
-        let mut numbers = 0..;
-        for block in rows.chunks(BLOCK_ROWS) {
-            let (mut projection, mut previous) = (Projection::default(), 0i64);
-            for (row, number) in block.iter().zip(&mut numbers) {
-                for party in Party::ALL {
-                    row.name(party)
-                        .inspect(|name| postings.entry((party, name)).or_default().push(number));
+        let mut bitmaps = Bitmaps::default();
+        for (row, number) in rows.iter().zip(0..) {
+            for party in Party::ALL {
+                if let Some(name) = row.name(party) {
+                    postings.entry((party, name)).or_default().push(number);
                 }
-                bitmaps.kinds[row.kind as usize].insert(number);
-                bitmaps.actions[row.action as usize].insert(number);
-                let Projected { time, action, actor, subject, kind, list } =
-                    Projected::of(row, header.seed);
-                projection
-                    .time_steps
-                    .push(time.0.wrapping_sub(std::mem::replace(&mut previous, time.0)));
-                projection.kinds.push(kind);
-                projection
-                    .lists
-                    .extend((kind != Kind::Block).then(|| list.unwrap_or(0).to_le_bytes()));
-                projection.actions.push(action);
-                projection.actors.push(actor.to_le_bytes());
-                projection.subjects.push(subject.to_le_bytes());
             }
-            projections.push(projection);
+            bitmaps.kinds[row.kind as usize].insert(number);
+            bitmaps.actions[row.action as usize].insert(number);
         }
+        let projected = Vec::from_iter(rows.iter().map(|row| Projected::of(row, header.seed)));
 
-        let mut pages: Vec<Vec<_>> =
-            (0..=postings.len() / TERMS_PER_PAGE).map(|_| Vec::new()).collect();
-        let (mut hashes, page_count) = (Vec::with_capacity(postings.len()), pages.len());
+        let (blocks, page_count) =
+            (rows.len().div_ceil(BLOCK_ROWS), postings.len() / TERMS_PER_PAGE + 1);
+        let mut pages = Vec::from_iter((0..page_count).map(|_| Vec::new()));
+        let (mut hashes, mut of_names) = (Vec::with_capacity(postings.len()), Vec::new());
         for ((party, name), rows) in postings {
+            let frame = (rows.len() >= MANY_ROWS).then(|| 1 + blocks + page_count + of_names.len());
+            if frame.is_some() {
+                of_names
+                    .push(Projection::of(rows.iter().map(|&number| &projected[number as usize])));
+            }
             let hash = party.hash(name, header.seed);
             hashes.push(hash);
-            pages[reduce(hash, page_count)].push(Postings { party, name, rows });
+            pages[reduce(hash, page_count)].push(Postings { party, name, rows, frame });
         }
         let mut frames = FrameWriter::new()?;
         frames.push(&bitmaps)?;
-        projections.iter().try_for_each(|projection| frames.push(projection))?;
+        projected.chunks(BLOCK_ROWS).try_for_each(|block| frames.push(&Projection::of(block)))?;
         pages.iter().try_for_each(|page| frames.push(page))?;
+        of_names.iter().try_for_each(|projection| frames.push(projection))?;
 
         let layout = Layout {
             segment_id: header.id,
-            blocks: projections.len(),
+            blocks,
             pages: page_count,
             directory: frames.directory,
         };
@@ -167,28 +199,11 @@ impl Sidecars {
     }
 
     pub fn projection(&self, file: &File, block: usize) -> Result<Vec<Projected>> {
-        let Projection { time_steps, actions, actors, subjects, kinds, lists } =
-            self.layout.directory.read(file, 1 + block)?;
-        let (mut time, mut lists) = (0i64, lists.into_iter().map(u64::from_le_bytes));
-        let to_row = |((((step, action), actor), subject), kind)| {
-            time = time.wrapping_add(step);
-            Projected {
-                time: Micros(time),
-                action,
-                actor: u64::from_le_bytes(actor),
-                subject: u64::from_le_bytes(subject),
-                kind,
-                list: if kind == Kind::Block { None } else { lists.next() },
-            }
-        };
-        Ok(time_steps
-            .into_iter()
-            .zip(actions)
-            .zip(actors)
-            .zip(subjects)
-            .zip(kinds)
-            .map(to_row)
-            .collect())
+        self.projection_in(file, 1 + block)
+    }
+
+    pub fn projection_in(&self, file: &File, frame: usize) -> Result<Vec<Projected>> {
+        Ok(self.layout.directory.read::<Projection>(file, frame)?.rows())
     }
 
     /// The page of posting lists on which a name with this hash would be.
