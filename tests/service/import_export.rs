@@ -140,7 +140,7 @@ async fn an_export_moves_everything_to_the_other_store_and_back() {
     scene.mute(Method::PUT, "a", "b&onlyReposts=true").await;
     scene.mute(Method::PUT, "a", &list_uri("o", "l")).await;
     let original = first.exported(&["--server", &scene.url]).await;
-    for kind in ["record", "account", "resync", "mute", "initialNote"] {
+    for kind in ["record", "status", "begin", "mute", "initialNote"] {
         assert!(
             original.iter().any(|line| line.starts_with(&format!("{{\"{kind}\""))),
             "no {kind}"

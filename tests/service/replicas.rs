@@ -41,7 +41,7 @@ async fn a_reader_follows_forwards_and_takes_over_and_the_woken_writer_does_no_h
     first.process.signal(Signal::CONT);
     assert_eq!(first.flags("a", "d").await, "blocking");
     assert!(muted_at(&first, position).await);
-    let status = first.until(|status| status["sources"][0]["connected"] == false).await;
+    let status = first.until(|status| status["role"] == "reader").await;
     assert_eq!(
         (&status["role"], &second.status().await["position"]),
         (&json!("reader"), &json!(position))

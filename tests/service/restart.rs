@@ -118,7 +118,7 @@ async fn the_gate_grows_and_is_rebuilt_under_load_without_a_wrong_answer() {
         "--listen",
         "127.0.0.1:0",
         "--edges",
-        "70000",
+        "90000",
         "--live-rate",
         "200",
     ]);
@@ -132,7 +132,7 @@ async fn the_gate_grows_and_is_rebuilt_under_load_without_a_wrong_answer() {
         "--server",
         &instance.url,
         "--edges",
-        "70000",
+        "90000",
         "--duration",
         "2s",
         "--connections",
