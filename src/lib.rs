@@ -37,6 +37,8 @@ mod sieve;
 mod sim;
 mod sorter;
 mod source;
+#[cfg(feature = "server")]
+mod spreadsheet;
 mod store;
 #[cfg(feature = "server")]
 mod typed;

@@ -26,7 +26,7 @@ pub struct Typed {
 #[derive(Debug, thiserror::Error)]
 pub enum Unclear {
     #[error(
-        "{0:.100?} names no account. Paste a handle, a DID, an at:// URI, or a bsky.app link to a profile, a post or a list"
+        "{0:.100?} names no one account. Paste a handle, a DID, an at:// URI, or a bsky.app link to a profile, a post or a list"
     )]
     NoName(String),
     #[error("{0:.100} can be no account: a did:plc has 24 characters, from a to z and 2 to 7")]
@@ -57,6 +57,13 @@ impl std::str::FromStr for Typed {
             .filter(|text| text.ends_with(is_closing))
             .unwrap_or(text);
         let text = text.trim_end_matches(is_closing);
+        let has_two = |mark| text.matches(mark).count() > 1;
+        if visible.matches("](").count() > 1
+            || ["://", "/profile/", "did:"].into_iter().any(has_two)
+            || text.contains(char::is_whitespace)
+        {
+            return Err(no_name());
+        }
         let text = text.split(['?', '#']).next().unwrap_or_default();
 
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
@@ -180,6 +187,11 @@ mod tests {
             "did:key:z6Mk",
             "did:web:a.test:path",
             &format!("{B} {B}"),
+            "https://bsky.app/profile/a.test/post/3l3qo2vutsw2b https://bsky.app/profile/b.test",
+            "https://bsky.app/profile/a.test/post/3l3qo2vutsw2bhttps://bsky.app/profile/b.test",
+            "bsky.app/profile/a.test?x=1 b.test",
+            "at://a.test/app.bsky.feed.post/1at://b.test",
+            "[a](bsky.app/profile/a.test) [b](bsky.app/profile/b.test)",
         ] {
             assert_eq!(read(text), None, "{text:?}");
         }

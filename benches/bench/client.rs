@@ -3,8 +3,6 @@
 
 use std::{
     cell::RefCell,
-    io::Write,
-    process::Command,
     time::{Duration, Instant},
 };
 
@@ -17,8 +15,8 @@ use tokio::{
 };
 
 use crate::{
-    report::{folder, median},
-    workload::{CLIENT_CORE, pin_this_thread, pinned},
+    report::median,
+    workload::{CLIENT_CORE, pin_this_thread},
 };
 
 pub const CONNECTIONS: usize = 64;
@@ -45,8 +43,6 @@ pub struct Request {
 pub enum Reply {
     /// An HTTP 200 with matches at these indexes.
     Matches(Vec<usize>),
-    /// An HTTP 200 with any matches.
-    Unchecked,
     /// So many bytes, as Redis's answers to membership queries are.
     Length(usize),
     /// Exactly these, which end in a full stop and a line's end.
@@ -78,7 +74,6 @@ impl Reply {
                 let indexes = memchr::memmem::find_iter(received, b"\"index\":").map(index_at);
                 (is_whole() || !is_ok, is_ok && indexes.eq(expected.iter().copied()))
             }
-            Self::Unchecked => (is_whole() || !is_ok, is_ok),
         };
         assert!(is_right || !is_complete, "a wrong answer: {}", String::from_utf8_lossy(received));
         is_complete

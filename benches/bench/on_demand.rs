@@ -17,10 +17,7 @@ use crate::{
     scaled,
     servers::{self, Counts, Graph, REQUESTS, WINDOW},
     service::{ROUNDS, in_turn, of_dids},
-    workload::{
-        POSITIVES, SERVER_CORE, cache, loaded, network, number, of_posts, pinned, serve, settled,
-        wait,
-    },
+    workload::{POSITIVES, SERVER_CORE, cache, loaded, network, number, pinned, serve, settled},
 };
 
 struct Feed {

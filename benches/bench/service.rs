@@ -17,7 +17,7 @@ use crate::{
     scaled,
     workload::{
         POSITIVES, SERVER_CORE, cache, loaded, network, number, of_posts, pages, pin_this_thread,
-        pinned, print, serve, settled,
+        pinned, serve, settled,
     },
 };
 

@@ -150,7 +150,8 @@ async fn explain(client: &Client, args: &CheckArgs) -> Result<Vec<Verdict>> {
                 writeln!(out, "{}", inert(sentence))?;
             }
         }
-        verdicts.push(verdict);
+        let lacks_one = !explanation.not_found.is_empty() && explanation.flags.is_empty();
+        verdicts.push(if lacks_one { Verdict::NoAnswer("NotFound".into()) } else { verdict });
     }
     Ok(verdicts)
 }

@@ -40,6 +40,7 @@ pub struct Table<'a> {
     format: Format,
     layout: Layout,
     has_begun: bool,
+    has_warned: bool,
 }
 
 impl Printing {
@@ -47,7 +48,7 @@ impl Printing {
         if self.no_handles {
             layout.accounts = &[];
         }
-        Table { client, format: self.format, layout, has_begun: false }
+        Table { client, format: self.format, layout, has_begun: false, has_warned: false }
     }
 }
 
@@ -55,6 +56,12 @@ impl Table<'_> {
     /// Prints more rows. In CSV the new columns come last, so that the others keep their places.
     pub async fn print(&mut self, rows: &[Value]) -> Result<()> {
         let (names, mut rows) = (self.names(rows).await?, rows.to_vec());
+        if !self.has_warned && names.values().any(|named| named.lookup_failed) {
+            eprintln!(
+                "warning: some handles are blank because the directory did not answer; try again later"
+            );
+            self.has_warned = true;
+        }
         let field = |column: &str, what: &str| {
             if column == "did" { what.to_lowercase() } else { format!("{column}{what}") }
         };

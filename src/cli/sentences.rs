@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub async fn of(client: &Client, explanation: &Explanation) -> Result<Vec<String>> {
-    let Explanation { actor, other, flags, paths, stuck, .. } = explanation;
+    let Explanation { actor, other, flags, paths, stuck, not_found, not_confirmed, .. } =
+        explanation;
     let lists = BTreeSet::from_iter(paths.iter().filter_map(|path| path.list.as_deref()));
     let owners = lists.iter().filter_map(|list| account_of(list));
     let (accounts, titles) = tokio::join!(
@@ -25,7 +26,12 @@ pub async fn of(client: &Client, explanation: &Explanation) -> Result<Vec<String
         |did: &str| accounts.get(did).and_then(|named| named.handle.clone()).unwrap_or(did.into());
 
     let mut sentences = Vec::new();
-    if flags.is_empty() {
+    sentences.extend(
+        not_found
+            .iter()
+            .map(|did| format!("The directory has no account {did}. Check its spelling.")),
+    );
+    if flags.is_empty() && not_found.is_empty() {
         sentences.push(format!("There is no block between {} and {}.", name(actor), name(other)));
     }
     for path in paths {
@@ -54,6 +60,11 @@ pub async fn of(client: &Client, explanation: &Explanation) -> Result<Vec<String
         stuck
             .iter()
             .map(|stuck| format!("{} may be out of date: {}.", name(&stuck.did), stuck.reason)),
+    );
+    sentences.extend(
+        not_confirmed
+            .iter()
+            .map(|did| format!("The directory could not confirm that {did} exists.")),
     );
     Ok(sentences)
 }

@@ -48,6 +48,9 @@ fn in_words(status: &Status) -> Vec<String> {
         let (wanted, unreachable) = (HumanCount(accounts.wanted), HumanCount(accounts.unreachable));
         say("accounts", format!("{wanted} being fetched, {unreachable} unreachable"));
     }
+    if accounts.directory_down {
+        say("directory", "not answering, so no new account can be fetched".into());
+    }
     for (cause, &count) in &accounts.failures {
         say("failures", format!("{} {cause}", HumanCount(count)));
     }

@@ -5,6 +5,8 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::spreadsheet::{self, is_active};
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Table,
@@ -26,31 +28,26 @@ pub fn text(value: &Value) -> &str {
 }
 
 pub fn print_header(format: Format, columns: Columns) -> Result<()> {
-    let names = columns.iter().map(|(name, _)| (*name, *name));
-    if format == Format::Json {
-        Ok(())
-    } else {
-        print_rows(format, columns, &[Value::from_iter(names)])
+    match format {
+        Format::Json => Ok(()),
+        Format::Csv => Ok(write!(stdout(), "{}", spreadsheet::header(&names(columns)))?),
+        Format::Table => print_rows(
+            format,
+            columns,
+            &[Value::from_iter(columns.iter().map(|(name, _)| (*name, *name)))],
+        ),
     }
 }
 
 pub fn print_rows(format: Format, columns: Columns, rows: &[Value]) -> Result<()> {
     let mut out = stdout().lock();
-    let cells =
-        |row: &Value| Vec::from_iter(columns.iter().map(|(name, _)| cell(&row[name], format)));
     match format {
         Format::Json => rows.iter().try_for_each(|row| writeln!(out, "{}", inert(row)))?,
-        Format::Csv => {
-            let mut out = csv::Writer::from_writer(out);
-            rows.iter().try_for_each(|row| out.write_record(cells(row)))?;
-            out.flush()?;
-        }
+        Format::Csv => write!(out, "{}", spreadsheet::rows(&names(columns), rows))?,
         Format::Table => {
             for row in rows {
-                let padded = cells(row)
-                    .into_iter()
-                    .zip(columns)
-                    .map(|(cell, (_, width))| format!("{cell:width$}  "));
+                let padded =
+                    columns.iter().map(|(name, width)| format!("{:width$}  ", cell(&row[name])));
                 writeln!(out, "{}", String::from_iter(padded).trim_end())?;
             }
         }
@@ -58,13 +55,11 @@ pub fn print_rows(format: Format, columns: Columns, rows: &[Value]) -> Result<()
     Ok(())
 }
 
-/// Whether it would move a terminal's cursor, or turn the rest of the line around.
-fn is_active(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+fn names<'a>(columns: Columns<'a>) -> Vec<&'a str> {
+    columns.iter().map(|(name, _)| *name).collect()
 }
 
-/// One line, with such letters written as JSON would escape them. A line of JSON keeps its meaning.
+/// One line, with letters that a terminal would act on written as JSON would escape them. A line of JSON keeps its meaning.
 pub fn inert(text: impl ToString) -> String {
     let escaped = |letter| {
         if is_active(letter) { format!("\\u{:04x}", letter as u32) } else { letter.into() }
@@ -72,13 +67,10 @@ pub fn inert(text: impl ToString) -> String {
     text.to_string().chars().map(escaped).collect()
 }
 
-fn cell(value: &Value, format: Format) -> String {
-    let text = match value {
-        Value::String(text) => text,
-        Value::Null => return String::new(),
-        other => return other.to_string(),
-    };
-    let text = text.replace(is_active, " ");
-    let is_formula = format == Format::Csv && text.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula { format!("'{text}") } else { text }
+fn cell(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.replace(is_active, " "),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
 }

@@ -121,7 +121,13 @@ impl Duties {
                 tasks.spawn(surveyor.run());
             }
             endpoint.can_fetch = sources.directory.is_some();
-            tasks.spawn(consume(endpoint, health, settings.cursor).with_carriers(carriers).run());
+            let consumer = consume(endpoint, health, settings.cursor).with_carriers(carriers);
+            #[cfg(feature = "server")]
+            let consumer = match sources.handles.clone() {
+                Some(handles) => consumer.on_identity(move |did| handles.forget(did)),
+                None => consumer,
+            };
+            tasks.spawn(consumer.run());
         }
         for (endpoint, health) in sources.labelers.iter().cloned().zip(healths.labelers.clone()) {
             tasks.spawn(consume(endpoint, health, Some(0)).run());

@@ -55,7 +55,7 @@ impl Service {
         if url.starts_with("http") {
             options.node.target = format!("--server {url}");
         }
-        let (seed, handles) = (store.identity().hash_seed, options.node.sources.handles.take());
+        let (seed, handles) = (store.identity().hash_seed, options.node.sources.handles.clone());
         let mut node = Node::start(store, options.node).await?;
         let Holdings { recovery, mirror, .. } = &node.holdings;
         let opening =

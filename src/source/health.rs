@@ -53,6 +53,8 @@ pub struct Fetches {
     pub looks: u64,
     /// Fetches that a server answered.
     pub answered: u64,
+    /// Whether the last request to the directory failed.
+    pub is_directory_down: bool,
     /// Attempts, by cause.
     pub failures: BTreeMap<&'static str, u64>,
 }
@@ -107,6 +109,10 @@ impl Health {
         let fetches = &mut self.lock().fetches;
         (fetches.wanted, fetches.unreachable, fetches.looks) =
             (wanted, unreachable, fetches.looks + 1);
+    }
+
+    pub fn set_directory_down(&self, is_down: bool) {
+        self.lock().fetches.is_directory_down = is_down;
     }
 
     pub fn count_answer(&self) {

@@ -96,7 +96,7 @@ impl Intake {
         }
         events.extend(doubted.map(|did| Event::Doubt { did }));
         if endpoint.can_fetch {
-            events.extend(envelope.identity.take().map(|did| Event::Identity { did }));
+            events.extend(envelope.identity.clone().map(|did| Event::Identity { did }));
         }
         (events, envelope)
     }

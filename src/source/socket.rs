@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     backoff,
-    graph::{Event, GapReason, Micros},
+    graph::{Did, Event, GapReason, Micros},
 };
 
 /// Messages over the protocol's limit but under this one are skipped without losing the connection.
@@ -114,6 +114,7 @@ pub struct Consumer {
     acks: Vec<u64>,
     storing: Option<AbortOnDropHandle<Result<Stored>>>,
     carriers: Option<Arc<Carriers>>,
+    on_identity: Box<dyn Fn(&Did) + Send + Sync>,
     /// The time of the last event before a firehose's numbers jumped, until that has been looked into.
     jumped_after: Option<Micros>,
 }
@@ -145,6 +146,7 @@ impl Consumer {
             acks: Vec::new(),
             storing: None,
             carriers: None,
+            on_identity: Box::new(|_| ()),
             jumped_after: None,
         }
     }
@@ -152,6 +154,11 @@ impl Consumer {
     /// Lets it tell a PDS from a relay.
     pub fn with_carriers(self, carriers: Arc<Carriers>) -> Self {
         Self { carriers: Some(carriers), ..self }
+    }
+
+    /// Has it tell of each account whose document may have changed.
+    pub fn on_identity(self, tell: impl Fn(&Did) + Send + Sync + 'static) -> Self {
+        Self { on_identity: Box::new(tell), ..self }
     }
 
     fn carried(&self) -> Arc<Carried> {
@@ -320,6 +327,9 @@ impl Consumer {
     fn take(&mut self, message: &[u8]) -> Option<String> {
         let (mut events, envelope) = self.intake.take(&self.endpoint, message, &self.health);
         self.acks.extend(envelope.ack);
+        if let Some(did) = &envelope.identity {
+            (self.on_identity)(did);
+        }
         match envelope.signal {
             Some(Signal::OutdatedCursor) => self.resume.clamped(),
             Some(Signal::Error(name)) => {

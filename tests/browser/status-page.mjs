@@ -1,16 +1,16 @@
-// Drives the page of the reader that tests/service/adoption.rs sets up: URL TOKEN. That test watches
-// for each "please" and does as it says.
+// Drives the page of the reader that tests/service/adoption.rs sets up: URL TOKEN. With no token it is
+// an instance on demand. That test watches for each "please" and does as it says.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { chromium } from "playwright-core";
 
 const [url, token] = process.argv.slice(2);
-const [ALICE, BOB] = ["alice", "bob"].map((name) => `did:plc:${name.padEnd(24, "7")}`);
+const [ALICE, BOB, CAROL, NOBODY] = ["alice", "bob", "carol", "nobody"].map((name) => `did:plc:${name.padEnd(24, "7")}`);
 const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 const page = await browser.newPage({ viewport: { width: 390, height: 800 }, timezoneId: "UTC" });
-page.setDefaultTimeout(60_000);
+page.setDefaultTimeout(30_000);
 
 const sees = async (...texts) => {
   for (const text of texts) await page.getByText(text).locator("visible=true").first().waitFor();
@@ -19,7 +19,11 @@ const submit = async (button, fields) => {
   for (const [label, text] of Object.entries(fields)) await page.getByLabel(label, { exact: true }).fill(text);
   await page.getByRole("button", { name: button, exact: true }).click();
 };
-const explain = (other, viewer = "@alice.test") => submit("Explain", { Viewer: viewer, "Other account or post": other });
+const open = (name) => page.getByRole("navigation").getByRole("link", { name }).click();
+const explain = async (other, viewer = "@alice.test") => {
+  if (await page.locator("#check").isHidden()) await open("Check a pair");
+  await submit("Explain", { Viewer: viewer, "Other account or post": other });
+};
 const lookUp = (text) => submit("Look up", { "Account, list or words": text });
 const listing = (title) => page.locator(".listing", { has: page.getByRole("heading", { name: title }) });
 const holds = (condition, argument) => page.waitForFunction(condition, argument);
@@ -39,7 +43,7 @@ async function signsIn() {
     new MutationObserver(() => globalThis.verdicts.push(verdict.textContent)).observe(verdict, { childList: true });
   });
   await submit("Use it", { "Bearer token": `\u202aBearer ${token}\u202c` });
-  await sees("older records were never loaded", "reader", /^connected$/, /lag \d/);
+  await sees("older records were never loaded", "reader", /lag \d/, "Is there a block between them?");
   await arrive.continue().catch(() => {});
   await page.waitForResponse("**/v1/status?");
   await page.waitForResponse("**/v1/status?");
@@ -62,27 +66,56 @@ async function explainsPairs() {
   await page.locator("#explanation").getByRole("link", { name: "<img src=x> Spammers" }).waitFor();
   await page.getByLabel("Viewer", { exact: true }).fill("did:web:x");
   assert.equal(await page.locator("#explanation *").count(), 0);
+  await explain(NOBODY);
+  await sees("The directory has no account");
   await explain("did:web:c");
+  await sees("could not confirm that did:web:c exists");
+  await explain("https://bsky.app/profile/carol.test/post/3l3qo2vutsw2b https://bsky.app/profile/bob.test");
+  await sees("names no one account");
+  assert.equal(await page.locator("#explanation .good").count(), 0);
+  await explain(CAROL);
   await sees(/^No block\.$/);
+
+  // An answer from before an outage does not turn green again.
+  await page.route("**/v1/status?", (route) => route.abort());
+  await sees("Not answering");
+  await page.unroute("**/v1/status?");
+  await sees(/^Ready$/, "There has been an outage since");
+  await open("Health");
+  await sees(/^connected$/);
   await page.getByRole("link", { name: "Change the token" }).click();
   await submit("Use it", { "Bearer token": token });
   assert.equal(await page.locator("#explanation *").count(), 0);
 }
 
 async function findsAccountsAndLists() {
-  await listing("Most blocked").getByText("by 31 people").waitFor();
-  await sees(/Changes before .* are unknown/, "+1");
+  await open("Investigate");
+  await listing("Most blocked").getByRole("row", { name: /@alice.test.* 31$/ }).waitFor();
+  await sees(/Changes before .* are unknown/);
+  // Each of these was blocked just inside the start of a span.
+  for (const [span, name] of [["30 days", "month"], ["7 days", "week"], ["24 hours", "day"]]) {
+    await page.getByLabel("History of the last").selectOption(span);
+    await listing("Most blocked").getByText(`did:web:${name}`).waitFor();
+  }
+  assert.equal(await page.getByText("did:web:week").count(), 0);
+  for (const words of ["Node.js spammers", "AI/ML"]) {
+    await lookUp(words);
+    await holds((wanted) => document.title.startsWith(`Lists with “${wanted}”`), words);
+  }
+  await lookUp("did:web:forgiven");
+  await listing("Newest blockers").getByText("did:web:first").waitFor();
   await lookUp("spam");
   await page.getByRole("link", { name: "<img src=x> Spammers" }).click();
   await sees("Members", "did:web:d", "(suspended)");
-  await lookUp("nonsense/and more");
+  await lookUp("https://example.test/nonsense");
   await sees("Paste a handle");
   await lookUp("\u202aalice.test\u202c");
-  await sees("Blocked directly by 31, and blocks 1", "1 subscription;", "■ 31 added", "host.test%3A8443", "(a list with no name)");
+  await sees("Blocked directly by 31, and blocks 1", "1 subscription;", "■ 31 added", "31 people blocked it in this span", "host.test%3A8443", "(a list with no name)");
   assert.deepEqual([await page.title(), await page.locator("#wanted").inputValue()], ["@alice.test · blocksieve", "alice.test"]);
   await listing("Newest blockers").locator("li").first().getByText("@bob.test").waitFor();
   assert((await page.getByRole("link", { name: "Fałszywe" }).boundingBox()).height < 100);
   await page.getByLabel("History of the last").selectOption("7 days");
+  await holds(() => location.hash.includes("hours=168") && document.title.startsWith("@alice.test"));
   await page.locator("#found svg rect.reads").first().waitFor();
   assert.equal(await page.locator("img").count(), 0);
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
@@ -112,29 +145,35 @@ async function pagesAndDownloads() {
 
   const csv = async (title) => {
     const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: `Download ${title} as CSV` }).click()]);
+    assert.match(file.suggestedFilename(), /^[\w-]+-alice\.test-20\d\d-\d\d-\d\dT\d{4}Z\.csv$/);
     return readFileSync(await file.path(), "utf8");
   };
-  const lines = (await csv("All blockers")).split("\r\n");
+  const lines = (await csv("All blockers")).split("\n");
+  await sees("30 handles in that file are blank");
   assert.deepEqual([lines.length, lines[0]], [33, "\ufeffactor,handle,status,createdAt,uri"]);
-  assert(lines[1].startsWith(`"${BOB}","bob.test","active"`), lines[1]);
-  assert.match(await csv("Lists that it is on"), /,"'=1\+1 Fałszywe\n/);
+  assert(lines[1].startsWith(`${BOB},bob.test,active`), lines[1]);
+  assert.match(await csv("Lists that it is on"), /,'=1\+1 Fałszywe /);
 }
 
 async function keepsASelection() {
+  await open("Health");
   await page.locator("#sources code").first().waitFor();
   // Found and selected in one step, since a redraw may replace it in between.
   await page.evaluate(() => getSelection().selectAllChildren(document.querySelector("#sources code")));
   await page.waitForResponse("**/v1/status?");
   await page.waitForResponse("**/v1/status?");
   assert.match(await page.evaluate(() => getSelection().toString()), /^ws:/);
+  assert.equal(await page.locator("#sources.paused").count(), 1);
   await page.evaluate(() => getSelection().removeAllRanges());
 }
 
 async function showsOutages() {
-  await explain("did:web:c");
+  await explain(CAROL);
   await sees(/^No block\.$/);
   console.log("please end the stream");
   await sees("Answers may be incomplete", "the stream is down or behind", "not connected", "so this may be out of date");
+  await open("Health");
+  await page.locator("#rates polyline").first().waitFor({ state: "attached" });
   console.log("please freeze the service");
   await sees("Not answering", "did not answer within 4 seconds", /Figures from \d+/, "? pairs checked");
   // The line stops, and the time since is grey.
@@ -144,12 +183,34 @@ async function showsOutages() {
   assert.equal(await page.locator(":not(.doubted *).good:visible").count(), 0);
 }
 
+async function waitsForAnAccount() {
+  await sees(/^Ready$/);
+  await explain(BOB, ALICE);
+  await sees("Not known yet", "This page keeps asking", "The directory is not answering");
+  await open("Health");
+  await sees("the server refused");
+  await page.goBack();
+  console.log("please mend the directory");
+  await sees("They block the viewer.", /^Ready$/);
+
+  const behind = "behind: the stream is down or behind; ws://host/ is not connected (refused), and is being tried again.";
+  const sources = [{ url: "ws://host/", connected: false, lastError: "refused", lagSeconds: null, events: 0, rejected: 0, gapDetails: [] }];
+  await page.route("**/v1/status?", async (route) => {
+    const status = await (await route.fetch()).json();
+    await route.fulfill({ json: { ...status, ready: false, notReady: behind, caveats: ["behind"], sources } });
+  });
+  await sees("Not ready");
+  assert.deepEqual(await page.locator("#reasons li").allTextContents(), [behind.replace("behind: t", "T")]);
+  await page.unrouteAll({ behavior: "wait" });
+}
+
 try {
   const problems = [];
   page.on("pageerror", (error) => problems.push(error.message));
   page.on("request", (request) => /^(data:|blob:|http:\/\/127\.0\.0\.1:)/.test(request.url()) || problems.push(request.url()));
   await page.goto(url);
-  for (const job of [signsIn, explainsPairs, findsAccountsAndLists, pagesAndDownloads, keepsASelection, showsOutages]) await job();
+  const jobs = token ? [signsIn, explainsPairs, findsAccountsAndLists, pagesAndDownloads, keepsASelection, showsOutages] : [waitsForAnAccount];
+  for (const job of jobs) await job();
   assert.deepEqual(problems, []);
 } finally {
   await browser.close();

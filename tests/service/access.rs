@@ -84,6 +84,7 @@ pub const REQUESTS: &[(&str, &str)] = &[
     ("GET /v1/admin/history?segment=0000000000.rows", "admin,investigate"),
     ("GET /v1/history", "investigate"),
     ("GET /v1/history/summary", "investigate"),
+    (r#"POST /v1/csv {"columns":["a"]}"#, "check|investigate"),
     ("GET /", "none"),
     ("GET /openapi.json", "none"),
     ("GET /v1/status", "any"),

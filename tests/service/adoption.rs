@@ -1,7 +1,15 @@
 //! What ships beside the service: the status page, the dashboard and the API's
 //! description.
 
-use std::{collections::BTreeSet, path::PathBuf, process::Command};
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use crate::support::*;
 
@@ -34,6 +42,25 @@ async fn node_drives_a_readers_page_in_chromium_on_cql() {
         account("d", "suspended"),
     ];
     let events = (0..30).map(|n| block(&format!("p{n}"), &alice, "r", 1)).chain(events);
+    let edge_of = |(name, hours): (&str, i64)| {
+        let mut event = block("early", name, name, 1);
+        event["time_us"] = json!(now().0 - (hours * 60 - 5) * 60_000_000);
+        event
+    };
+    assert!(
+        site.import(as_lines([("month", 720), ("week", 168), ("day", 24)].map(edge_of)), &[])
+            .await
+            .0
+    );
+    // More unblocks than a page holds.
+    let passing = |n| {
+        [
+            block("passing", "forgiven", &format!("r{n}"), 1),
+            delete("passing", "block", &format!("r{n}"), 2),
+        ]
+    };
+    let events =
+        events.chain([block("first", "forgiven", "r", 1)]).chain((0..15).flat_map(passing));
     let stream = Replay::new(V1).await;
     let writer = site.serve(&[&stream.flags()[..], &["--quiet-stream"]].concat()).await;
     writer.reached(stream.extend(events)).await;
@@ -71,6 +98,30 @@ async fn node_drives_a_readers_page_in_chromium_on_cql() {
     reader.process.signal(rustix::process::Signal::STOP);
     asks("please stop the service").await;
     drop(reader);
+    assert!(browser.wait().await.success(), "{}", browser.log());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Node.js and Chromium; use scripts/test"]
+async fn node_drives_the_page_on_demand_in_chromium() {
+    let servers =
+        servers::Servers::new([block(&http::plc("bob"), &http::plc("alice"), "r", 1)]).await;
+    let (is_down, server) = (Arc::new(AtomicBool::new(true)), servers.server.url.clone());
+    let is_still_down = is_down.clone();
+    let directory = http::Upstream::new(None, move |call| {
+        if is_still_down.load(Relaxed) {
+            return Err(reqwest::StatusCode::BAD_GATEWAY);
+        }
+        Ok(http::document(&call.method, &server))
+    })
+    .await;
+    let site = Site::embedded().await;
+    let instance = site.serve(&["--on-demand", "--strict", "--directory", &directory.url]).await;
+    let mut node = Command::new("node");
+    node.arg(shipped("tests/browser/status-page.mjs")).arg(&instance.url);
+    let mut browser = Process::spawn(node);
+    browser.logged("please mend the directory").await;
+    is_down.store(false, Relaxed);
     assert!(browser.wait().await.success(), "{}", browser.log());
 }
 

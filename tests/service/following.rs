@@ -25,7 +25,7 @@ async fn a_tail_waits_for_what_comes_later() {
         format!("/v1/history?subject=did:web:b&cursor={}", last_page["tail"].as_str().unwrap());
     assert_eq!(scene.get(&format!("{later}&wait=10ms")).await["changes"], json!([]));
 
-    let follower = Process::spawn(history(&scene, &["--follow", "--from", "1h"]));
+    let follower = Process::spawn(history(&scene, &["--follow", "--from", "2023-01-01"]));
     follower.logged("block/old").await;
     let waiting = format!("{later}&wait=60s");
     let (reply, ()) = tokio::join!(scene.get(&waiting), async {

@@ -80,7 +80,7 @@ async fn public_changes_are_kept_and_a_deleted_accounts_are_hidden(site: Site) {
     ]);
     let (_, csv) = run(command).await;
     assert!(
-        csv.starts_with("time,action,kind,actor,subject,list,uri,actorHandle,")
+        csv.starts_with("\u{feff}time,action,kind,actor,subject,list,uri,actorHandle,")
             && csv.contains(&format!("Z,add,listitem,did:web:o,did:web:b,{trolls},at://did:web:o/app.bsky.graph.listitem/i1,")),
         "{csv}"
     );
@@ -314,5 +314,33 @@ proptest! {
             prop_assert_eq!(BTreeMap::from_iter(summary.top_subjects.into_iter().map(|leader| (leader.name, leader.changes))), subjects);
             prop_assert!(cascade.missed.iter().all(|span| span.0 == Micros(0)));
         }
+    }
+}
+
+#[tokio::test]
+async fn old_blocks_that_are_imported_are_no_pile_on() {
+    let site = Site::embedded().await;
+    // The key is of June 2023.
+    let rows = String::from_iter(
+        (0..40)
+            .map(|n| format!("block,did:web:p{n},did:web:old,{}\n", ["3jzfcijpj2z2a", ""][n % 2])),
+    );
+    assert!(site.import(format!("kind,actor,subject,rkey\n{rows}"), &[]).await.0);
+    let scene = Scene::new(&site, V1, &["--history", "30d"]).await;
+    scene.play([block("a", "new", "r", 1)]).await;
+    for is_closed in [false, true] {
+        if is_closed {
+            scene.ok(Method::POST, "/v1/admin/history", None).await;
+        }
+        let summary = scene.get("/v1/history/summary").await;
+        let only = json!([{"subject": did("new"), "people": 1, "adds": 1, "removes": 0}]);
+        assert_eq!((&summary["total"], &summary["topSubjects"]), (&json!(1), &only));
+        let dated = scene.get("/v1/history?subject=did:web:old&to=2024-01-01").await;
+        let changes = dated["changes"].as_array().unwrap();
+        assert_eq!(changes.len(), 20);
+        assert!(
+            changes[0]["time"].as_str().unwrap().starts_with("2023-06-30")
+                && changes[0]["learnedAt"].is_string()
+        );
     }
 }

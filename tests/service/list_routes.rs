@@ -150,7 +150,7 @@ async fn the_terminal_prints_one_table_and_keeps_strangers_text_inert() {
         command.args(words.split(' ')).args(["--server", &scene.url]);
         run(command).await
     };
-    let counts = "did,blocking,blockedBy,blockedByList,handle,status\ndid:web:b,0,1,1,,active\ncaveat    older records were never loaded whole\n";
+    let counts = "\u{feff}did,blocking,blockedBy,blockedByList,handle,status\ndid:web:b,0,1,1,,active\ncaveat    older records were never loaded whole\n";
     assert_eq!(printed("counts did:web:b --format csv").await, (true, counts.into()));
     let (succeeded, output) = printed("counts b.test").await;
     assert!(!succeeded && output.contains("--directory"), "{output}");

@@ -146,3 +146,38 @@ async fn an_impostors_own_server_cannot_give_it_a_handle() {
     let explained = instance.get(&format!("/v1/explain?actor=a.test&other={}", plc("a"))).await;
     assert_eq!(explained["actor"], plc("a"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_handle_follows_its_holder_and_an_outage_is_no_misspelling() {
+    // `None` while the directory is down.
+    let holder = std::sync::Arc::new(std::sync::Mutex::new(Some("a")));
+    let held = holder.clone();
+    let directory = Upstream::new(None, move |call| {
+        let holder = plc(held.lock().unwrap().ok_or(reqwest::StatusCode::BAD_GATEWAY)?);
+        if call.query.contains_key("handle") {
+            return Ok(axum::Json(json!({"did": holder})));
+        }
+        if call.method == plc("nobody") {
+            return Err(reqwest::StatusCode::GONE);
+        }
+        let names = if call.method == holder { json!(["at://prize.test"]) } else { json!([]) };
+        Ok(axum::Json(json!({"id": call.method, "alsoKnownAs": names})))
+    })
+    .await;
+    let site = Site::embedded().await;
+    let scene = Scene::new(&site, V2, &["--directory", &directory.url]).await;
+    assert_eq!(scene.get("/v1/resolve?handle=prize.test").await["did"], plc("a"));
+    *holder.lock().unwrap() = Some("b");
+    let identity =
+        |name| json!({"did": plc(name), "kind": "identity", "identity": {"did": plc(name)}});
+    scene.play(["a", "b"].map(identity)).await;
+    assert_eq!(scene.get("/v1/resolve?handle=prize.test").await["did"], plc("b"));
+
+    let explain = |other| format!("/v1/explain?actor={}&other={}", plc("b"), plc(other));
+    assert_eq!(scene.get(&explain("nobody")).await["notFound"], json!([plc("nobody")]));
+    *holder.lock().unwrap() = None;
+    assert_eq!(scene.get(&explain("c")).await["notConfirmed"], json!([plc("c")]));
+    assert_eq!(scene.call(Method::GET, "/v1/resolve?handle=other.test", None).await.0, 503);
+    let names = scene.get(&format!("/v1/names?did={}", plc("c"))).await;
+    assert_eq!(names["accounts"][0]["lookupFailed"], true);
+}

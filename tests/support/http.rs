@@ -61,7 +61,8 @@ impl Upstream {
         Self::new(None, move |call| document(&call.method, &url)).await
     }
 
-    /// A private directory where `plc(NAME)` has the handle `NAME.test`. But `thief` claims `a.test`.
+    /// A private directory where `plc(NAME)` has the handle `NAME.test`. But `thief` claims `a.test`,
+    /// and there is no `nobody`.
     pub async fn handles() -> Self {
         Self::handles_on("http://127.0.0.1:1").await
     }
@@ -70,19 +71,22 @@ impl Upstream {
     pub async fn handles_on(server: &str) -> Self {
         let server = server.to_owned();
         Self::new(None, move |call| {
+            if call.method == plc("nobody") {
+                return Err(hyper::StatusCode::GONE);
+            }
             let name = call
                 .method
                 .trim_start_matches("did:plc:")
                 .trim_end_matches('7')
                 .replace("thief", "a");
-            axum::Json(match call.query.get("handle") {
+            Ok(axum::Json(match call.query.get("handle") {
                 Some(handle) => serde_json::json!({"did": plc(handle.trim_end_matches(".test"))}),
                 None => {
                     let mut document = document(&call.method, &server).0;
                     document["alsoKnownAs"] = serde_json::json!([format!("at://{name}.test")]);
                     document
                 }
-            })
+            }))
         })
         .await
     }

@@ -88,6 +88,12 @@ impl Turns {
         } else {
             self.long_turns.limit(self.locate(&host, &mut fetch)).await
         };
+        if !is_located && self.fetching.directory.is_at(&host.url) {
+            // One account's document may be malformed.
+            let is_down =
+                outcome.as_ref().is_err_and(|error| Trouble::of(error) != Trouble::Malformed);
+            self.health.set_directory_down(is_down);
+        }
         match outcome {
             Ok(Some(server)) => Step::GoOn(server, Some(fetch)),
             Ok(None) => {

@@ -33,7 +33,8 @@ impl Filter {
     }
 
     pub fn matches(&self, row: &Row) -> bool {
-        self.overlaps(row.time, row.time)
+        let time = row.happened();
+        self.overlaps(time, time)
             && self.kind.is_none_or(|kind| kind == row.kind)
             && self.action.is_none_or(|action| action == row.action)
             && self.names.iter().all(|(party, name)| row.name(*party) == Some(name))
@@ -194,7 +195,7 @@ impl<'a> Cascade<'a> {
         let rows = shelf.tail.iter().flat_map(|chunk| chunk.iter());
         rows.filter(move |row| {
             filter.matches(row)
-                && !shelf.is_hidden(Party::Actor.hash(&row.actor, shelf.seed), row.time)
+                && !shelf.is_hidden(Party::Actor.hash(&row.actor, shelf.seed), row.happened())
         })
     }
 

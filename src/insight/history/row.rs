@@ -1,13 +1,16 @@
 //! What history keeps of the log: public edges, added and removed. Mutes never enter.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    graph::{Change, Collection, Edge, EdgeKind, Micros, Record, RecordKey},
+    graph::{Change, Collection, Edge, EdgeKind, Micros, Record, RecordKey, date_of_key},
     store::Entry,
 };
+
+/// Between the making of a record and its coming down a stream, with room for a wrong clock.
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
@@ -101,6 +104,23 @@ impl Row {
             (Party::Actor, _) => Some(&self.actor),
             (Party::Subject, _) | (Party::List, Kind::ListBlock) => Some(&self.subject),
             (Party::List, _) => self.list.as_deref(),
+        }
+    }
+
+    /// Whether an import or a fetch brought a record that was made long before. That is no news.
+    pub fn is_learned(&self) -> bool {
+        let has_no_key =
+            self.rkey.as_ref().is_some_and(|rkey| rkey.starts_with(RecordKey::DERIVED));
+        self.action == Action::Add && has_no_key || self.happened() != self.time
+    }
+
+    /// When the change was made, as far as can be told.
+    pub fn happened(&self) -> Micros {
+        match self.rkey.as_deref().and_then(date_of_key) {
+            Some(made) if self.action == Action::Add && made.plus(LONGEST_DELAY) < self.time => {
+                made
+            }
+            _ => self.time,
         }
     }
 

@@ -93,6 +93,9 @@ impl Cascade<'_> {
             (self.shelf, self.filter, Micros::default().plus(bucket).0.max(1));
         let (mut buckets, mut counter) = (HashMap::<i64, Tally>::default(), Counter::default());
         let mut count = |row: Projected, segment: Option<u32>| {
+            if row.is_learned {
+                return Ok(());
+            }
             let is_asked = asked.overlaps(row.time, row.time)
                 && asked.action.is_none_or(|action| action == row.action);
             if is_asked {

@@ -21,6 +21,7 @@ use crate::filter;
 /// In letters. A shorter query must be a whole word, and a longer one is cut.
 const SHORTEST_START: usize = 3;
 const LONGEST_START: usize = 24;
+const APOSTROPHES: [char; 3] = ['\'', '’', 'ʼ'];
 
 static COLLATOR: LazyLock<CollatorBorrowed> = LazyLock::new(|| {
     let mut options = CollatorOptions::default();
@@ -116,8 +117,14 @@ pub fn terms(text: &str, is_query: bool, seed: u64) -> Vec<u64> {
         (run, rest) = rest.split_at(end);
         if !goes_by_pairs(first) {
             // So that the parts of a handle, and what follows a French article, are words too.
-            let words =
-                run.unicode_words().flat_map(|word| word.split(['.', '_', ':', '\'', '’', 'ʼ']));
+            let words = run
+                .unicode_words()
+                .flat_map(|word| word.split(['.', '_', ':']))
+                .flat_map(|word| word.split(APOSTROPHES));
+            // People leave out the apostrophe of "don't".
+            for word in run.unicode_words().filter(|word| !is_query && word.contains(APOSTROPHES)) {
+                add_word(&word.replace(APOSTROPHES, ""), false, &mut add);
+            }
             for word in words.filter(|word| !word.is_empty()) {
                 add_word(word, is_query, &mut add);
                 later_humps(word)
@@ -152,6 +159,10 @@ mod tests {
             ("fałszywe", "FALSZYWE"),
             ("arnaque", "Comptes d'arnaque"),
             ("arnaque", "d’arnaque"),
+            ("dont", "Don’t follow"),
+            ("don't", "Don’t follow"),
+            ("Node.js spammers", "Spammers (Node.js)"),
+            ("AI/ML", "AI / ML hype"),
             ("🤖", "🤖"),
             ("🤖", "bots🤖🤖"),
             ("👍", "👍🏽"),

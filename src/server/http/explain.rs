@@ -1,14 +1,16 @@
 //! The records behind an answer: our own `/v1/explain`, and the lexicon's `getRelationships`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{Json, response::IntoResponse};
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Call, Reply,
+    Api, Call, Reply,
     access::Scope,
     error::ApiError,
     names::given,
@@ -16,12 +18,13 @@ use super::{
     terms::{self, Terms},
 };
 use crate::{
-    graph::{Caveats, Flags, Link, is_did},
+    graph::{Caveats, Did, Flags, Link, is_did},
     lookup::Path,
 };
 
 /// The lexicon's limit.
 const MAX_OTHERS: usize = 30;
+const DIRECTORY_DEADLINE: Duration = Duration::from_millis(1500);
 
 #[derive(Deserialize, Serialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -45,6 +48,12 @@ pub struct Explanation {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(inline)]
     pub stuck: Vec<Stuck>,
+    /// Those of the pair that the directory does not know. The name is probably mistyped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_found: Vec<String>,
+    /// Those that it could not be asked about, so that they may not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_confirmed: Vec<String>,
 }
 
 /// One of the pair, or the owner of a list that either blocks by, whose records may be out of date.
@@ -77,13 +86,16 @@ pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
     let ExplainQuery { actor, other } = parameters(&head.uri)?;
     let (actor, other) =
         tokio::try_join!(api.account("actor", Some(&actor)), api.account("other", Some(&other)))?;
-    let (actor, other) = (&*given("actor", actor)?, &*given("other", other)?);
+    let pair = [given("actor", actor)?, given("other", other)?];
+    let (actor, other) = (&*pair[0], &*pair[1]);
     let includes_mutes = grants.allows(Scope::Mutes);
     let asked = if includes_mutes { Flags::ALL } else { Flags::BLOCKS };
     // Mutes come unasked here, so their absence refuses nothing.
     let mut reading =
         api.sieve.enter(Terms::ask(&head.uri, asked)?.allow(Caveats::NO_MUTES)).await?;
-    let (position, found) = reading.explain((actor, other)).await?;
+    let (explained, (not_found, not_confirmed)) =
+        tokio::join!(reading.explain((actor, other)), look_up(&api, &pair));
+    let (position, found) = explained?;
     let stuck = reading.stuck((actor, other)).await?;
     let stuck = stuck
         .into_iter()
@@ -105,8 +117,33 @@ pub async fn explain(Call { api, grants, head, .. }: Call) -> Reply {
     }
     let flags = answer.names().map(|name| (name.into(), true)).collect();
     let (actor, other) = (actor.into(), other.into());
-    let explanation = Explanation { actor, other, position, flags, includes_mutes, paths, stuck };
+    let explanation = Explanation {
+        actor,
+        other,
+        position,
+        flags,
+        includes_mutes,
+        paths,
+        stuck,
+        not_found,
+        not_confirmed,
+    };
     terms::answer(reading.caveats, &reading.missing, explanation)
+}
+
+/// Those that the directory lacks, and those that it did not answer for.
+async fn look_up(api: &Api, dids: &[Did]) -> (Vec<String>, Vec<String>) {
+    let (mut not_found, mut not_confirmed) = (Vec::new(), Vec::new());
+    let Some(handles) = &api.handles else { return (not_found, not_confirmed) };
+    let answers = join_all(dids.iter().map(|did| timeout(DIRECTORY_DEADLINE, handles.exists(did))));
+    for (did, answer) in dids.iter().zip(answers.await) {
+        match answer {
+            Ok(Ok(true)) => {}
+            Ok(Ok(false)) => not_found.push(did.to_string()),
+            _ => not_confirmed.push(did.to_string()),
+        }
+    }
+    (not_found, not_confirmed)
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -196,6 +196,9 @@ struct EdgeChange {
     /// When the record was made, if its key says.
     #[serde(rename = "createdAt", skip_serializing_if = "Option::is_none")]
     created_at: Option<String>,
+    /// For an old record that was imported or fetched: when that was. `time` is then by its key, if it has one.
+    #[serde(rename = "learnedAt", skip_serializing_if = "Option::is_none")]
+    learned_at: Option<String>,
 }
 
 impl From<Row> for EdgeChange {
@@ -203,7 +206,8 @@ impl From<Row> for EdgeChange {
         Self {
             uri: row.uri(),
             created_at: row.rkey.as_deref().and_then(date_of_key).map(|date| date.to_string()),
-            time: row.time.to_string(),
+            time: row.happened().to_string(),
+            learned_at: row.is_learned().then(|| row.time.to_string()),
             action: row.action,
             kind: row.kind,
             actor: row.actor.to_string(),

@@ -6,6 +6,7 @@ mod admin;
 mod api;
 mod body;
 mod check;
+mod csv;
 mod dump;
 mod error;
 mod explain;

@@ -20,7 +20,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{
     Api, Call,
     access::{Grants, Scope},
-    accounts, admin, check, dump,
+    accounts, admin, check, csv, dump,
     error::ApiError,
     explain, feed, history, labels, listings, lists, metrics, mutes, names, openapi, page, status,
 };
@@ -67,6 +67,7 @@ impl Routes {
             routes!(history::segment),
             routes!(dump::dump),
             routes!(page::page),
+            routes!(csv::csv),
             routes!(openapi::document),
             routes!(status::status),
             routes!(status::health),

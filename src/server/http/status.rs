@@ -113,6 +113,8 @@ pub struct Accounts {
     pub not_carried: u64,
     /// Records that reading accounts again has found changed, although the stream had said nothing.
     pub stream_misses: u64,
+    /// Whether the last request to the directory failed, so that no new account can be fetched.
+    pub directory_down: bool,
     /// This instance's attempts that were answered.
     pub fetched: u64,
     /// This instance's failed attempts, by cause.
@@ -131,6 +133,7 @@ impl Accounts {
             unreachable: census.map_or(fetches.unreachable, |census| census.failed),
             not_carried: census.unwrap_or_default().uncarried,
             stream_misses: api.ingest.drops.stream_misses.load(Relaxed),
+            directory_down: fetches.is_directory_down,
             fetched: fetches.answered,
             failures: named(fetches.failures),
         }
@@ -180,7 +183,8 @@ impl Status {
             not_ready,
             features: features
                 .into_iter()
-                .filter_map(|(name, is_on)| is_on.then(|| name.into()))
+                .filter(|(_, is_on)| *is_on)
+                .map(|(name, _)| name.into())
                 .collect(),
             dataplane: api.dataplane.as_ref().map(|outcomes| named(outcomes.counts())),
             position: holdings.mirror.position(),

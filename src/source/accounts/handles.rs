@@ -21,7 +21,8 @@ use crate::{
     source::http::Refusal,
 };
 
-const LIFE: Duration = Duration::from_secs(3600);
+/// Only the writer hears `#identity`, so on other instances a former handle lasts this long.
+const LIFE: Duration = Duration::from_secs(600);
 /// Of the finding that a name is nobody's.
 const ABSENCE_LIFE: Duration = Duration::from_secs(30);
 const MOST_REMEMBERED: usize = 100_000;
@@ -125,6 +126,15 @@ impl Handles {
             Ok(Identity::Account(did.clone(), handle))
         };
         self.remembering(did, finding).await
+    }
+
+    /// Whether the account has a document.
+    pub async fn exists(&self, did: &Did) -> Result<bool> {
+        if let Some(Identity::Account(..)) = self.recall(did) {
+            return Ok(true);
+        }
+        let _turn = self.turns.acquire().await;
+        Ok(self.document(did).await?.is_some())
     }
 
     /// Call when an account's document may have changed.

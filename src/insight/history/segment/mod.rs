@@ -69,7 +69,7 @@ impl Segment {
     pub fn close(path: PathBuf, seed: u64, stretch: Stretch, rows: &[Row]) -> Result<Self> {
         let mut frames = FrameWriter::new()?;
         rows.chunks(BLOCK_ROWS).try_for_each(|block| frames.push(block))?;
-        let times = || rows.iter().map(|row| row.time);
+        let times = || rows.iter().map(Row::happened);
         let header = Header {
             id: fastrand::u64(..),
             seed,

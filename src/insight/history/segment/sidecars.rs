@@ -65,6 +65,7 @@ struct Projection {
     time_steps: Vec<i64>,
     actions: Vec<Action>,
     kinds: Vec<Kind>,
+    are_learned: Vec<bool>,
     #[serde(with = "serde_bytes")]
     actors: Vec<u8>,
     #[serde(with = "serde_bytes")]
@@ -82,6 +83,7 @@ impl Projection {
             previous = row.time.0;
             projection.actions.push(row.action);
             projection.kinds.push(row.kind);
+            projection.are_learned.push(row.is_learned);
             projection.actors.extend(row.actor.to_le_bytes());
             projection.subjects.extend(row.subject.to_le_bytes());
             if row.kind != Kind::Block {
@@ -101,7 +103,15 @@ impl Projection {
             time = time.wrapping_add(self.time_steps[at]);
             let (action, kind) = (self.actions[at], self.kinds[at]);
             let list = if kind == Kind::Block { None } else { lists.next() };
-            rows.push(Projected { time: Micros(time), action, actor, subject, kind, list });
+            rows.push(Projected {
+                time: Micros(time),
+                action,
+                actor,
+                subject,
+                kind,
+                list,
+                is_learned: self.are_learned[at],
+            });
         }
         rows
     }
@@ -115,6 +125,7 @@ pub struct Projected {
     pub subject: u64,
     pub kind: Kind,
     pub list: Option<u64>,
+    pub is_learned: bool,
 }
 
 impl Projected {
@@ -122,7 +133,15 @@ impl Projected {
         let (actor, subject) =
             (Party::Actor.hash(&row.actor, seed), Party::Subject.hash(&row.subject, seed));
         let list = row.name(Party::List).map(|list| Party::List.hash(list, seed));
-        Self { time: row.time, action: row.action, actor, subject, kind: row.kind, list }
+        Self {
+            time: row.happened(),
+            action: row.action,
+            actor,
+            subject,
+            kind: row.kind,
+            list,
+            is_learned: row.is_learned(),
+        }
     }
 }
 

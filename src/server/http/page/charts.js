@@ -7,13 +7,12 @@ const HOUR_MS = 3_600_000;
 /** For each span in hours, a bar's. @type {Record<string, number>} */
 const BAR_HOURS = { 24: 1, 168: 6, 720: 24 };
 
-/** It ends with the bar that holds the present. */
+/** It begins so many hours before now. Its first and last bars are only part full. */
 function chosenSpan() {
   const hours = Number(byId("hours").value);
-  const bar = BAR_HOURS[hours] * HOUR_MS;
-  const end = (Math.floor(Date.now() / bar) + 1) * bar;
-  const start = end - hours * HOUR_MS;
-  return { start, end, bar, from: new Date(start).toISOString() };
+  const [bar, start] = [BAR_HOURS[hours] * HOUR_MS, Date.now() - hours * HOUR_MS];
+  const [left, right] = [Math.floor(start / bar) * bar, (Math.floor(Date.now() / bar) + 1) * bar];
+  return { start, left, right, bar, from: new Date(start).toISOString() };
 }
 
 /** Empty if history has all of the time since `start`. @param {Span[]} missed @param {number} start */
@@ -28,9 +27,9 @@ const historyIsOff = () => unlessOn("history", "changes over time", "--history 3
 /** @param {string} title @param {Record<string, string>} filter */
 function historyChart(title, filter) {
   const draw = async () => {
-    const { start, end, bar, from } = chosenSpan();
-    /** @type {{buckets: {time: string, adds: number, removes: number}[], missed: Span[]}} */
-    const { buckets, missed } = await get("v1/history/summary", { ...filter, from, bucket: `${bar}ms`, top: "1" });
+    const { start, left, right, bar, from } = chosenSpan();
+    /** @type {{buckets: {time: string, adds: number, removes: number}[], missed: Span[], topSubjects: {people: number}[]}} */
+    const { buckets, missed, topSubjects } = await get("v1/history/summary", { ...filter, from, bucket: `${bar}ms`, top: "1" });
     const [added, removed] = /** @type {const} */ (["adds", "removes"]).map((side) => buckets.reduce((sum, bucket) => sum + bucket[side], 0));
     const unknown = unknownSince(missed, start);
     const doubt = element("p", unknown, "warn");
@@ -38,8 +37,8 @@ function historyChart(title, filter) {
 
     const most = Math.max(2, ...buckets.flatMap(({ adds, removes }) => [adds, removes]));
     const { svg, x, y, shade, ends } = axes("found", `${title}: ${added} added, ${removed} removed`, [[0, 0], [most, 1]]);
-    const shareOf = (/** @type {string} */ time) => (Date.parse(time) - start) / (end - start);
-    const width = x(bar / (end - start) / 2) - x(0);
+    const shareOf = (/** @type {string} */ time) => (Date.parse(time) - left) / (right - left);
+    const width = x(bar / (right - left) / 2) - x(0);
     for (const span of missed) shade(shareOf(span.from), shareOf(span.to));
     for (const { time, adds, removes } of buckets) {
       for (const [side, changes] of [adds, removes].entries()) {
@@ -51,24 +50,33 @@ function historyChart(title, filter) {
     }
     ends(when(start), "now");
     const totals = [element("span", `■ ${count(added)} added `, "reads"), element("span", `■ ${count(removed)} removed`, "pairs")];
-    return [element("div", totals), svg, doubt];
+    const people = topSubjects[0]?.people ?? 0;
+    const standing = filter.kind === "block" ? `${count(people)} ${people === 1 ? "person" : "people"} blocked it in this span, and still ${people === 1 ? "does" : "do"}.` : [];
+    return [element("p", standing), element("div", totals), svg, doubt];
   };
   return element("div", [element("h3", title), later(draw)]);
 }
 
-/** The blocks that history has seen made, and not seen removed. @param {string} subject @returns {Pages} */
+/** The blocks that history has seen made in the span, and not seen removed. @param {string} subject @returns {Pages} */
 function newestBlockers(subject) {
-  const [removed, shown] = [new Set(), new Set()];
+  const [removed, shown, { start, from }] = [new Set(), new Set(), chosenSpan()];
   return async (limit, cursor) => {
-    const reply = await get("v1/history", { subject, kind: "block", newest: "true", limit: `${limit}`, ...(cursor && { cursor }) });
     const items = [];
-    for (const change of reply.changes) {
-      // What 0.1.0 recorded has no URI.
-      const record = change.uri ?? change.actor;
-      if (change.action === "remove") removed.add(record);
-      else if (!removed.has(record) && !shown.has(change.actor) && shown.add(change.actor)) items.push(change);
-    }
-    return { items, cursor: reply.cursor, whenNone: `None since ${when(reply.missed[0].to)}. Before that is unknown.` };
+    let reply;
+    // A page may hold nothing but unblocks.
+    do {
+      reply = await get("v1/history", { subject, kind: "block", newest: "true", from, limit: `${limit}`, ...(cursor && { cursor }) });
+      for (const change of reply.changes.filter((/** @type {any} */ { learnedAt }) => !learnedAt)) {
+        // What 0.1.0 recorded has no URI.
+        const record = change.uri ?? change.actor;
+        if (change.action === "remove") removed.add(record);
+        else if (!removed.has(record) && !shown.has(change.actor) && shown.add(change.actor)) items.push(change);
+      }
+      ({ cursor } = reply);
+      limit = MOST_ROWS;
+    } while (cursor && !items.length);
+    const unknown = unknownSince(reply.missed, start);
+    return { items, cursor, whenNone: unknown ? `None is known. ${unknown}` : "None in this span." };
   };
 }
 
@@ -87,9 +95,9 @@ function frontView() {
     return { items, whenNone: unknownSince(reply.missed, start) ? "None is known." : "None." };
   };
   /** @type {Shape} */
-  const blocked = { row: ({ subject, people }) => [account(subject), ` by ${count(people)} ${people === 1 ? "person" : "people"}`], columns: ["people"], did: "subject" };
+  const blocked = { row: ({ subject }) => [account(subject)], columns: ["people"], did: "subject", ranking: { headers: ["Account", "People"], by: "people" } };
   /** @type {Shape} */
-  const grown = { row: (list) => [`+${count(list.gained)} `, ...listRow(list)], columns: ["gained", ...LISTS.columns] };
+  const grown = { row: listRow, columns: ["gained", ...LISTS.columns], ranking: { headers: ["List", "Gained"], by: "gained" } };
   return [
     later(async () => [element("p", await first.then(({ missed }) => unknownSince(missed, start), () => ""), "warn")]),
     listing("Most blocked", leaders("topSubjects", ({ people }) => people > 0), blocked),

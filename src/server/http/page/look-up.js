@@ -1,9 +1,7 @@
 // @ts-check
-// An account, a list, or a search of lists. The address says which, so that links and Back work.
+// An account, a list, or a search of lists.
 
 /** A view, with what the box and the title say of it. @typedef {{nodes: Content[], box: string, title: string}} View */
-
-const VIEWS_KEPT = 30;
 
 /** @param {string} title @param {string} path @param {Record<string, string>} query @param {string} field @param {Shape} kind */
 const listed = (title, path, query, field, kind) => listing(title, () => pagesOf(path, query, field), kind);
@@ -65,65 +63,24 @@ function searchView(q) {
 /** Only the instance says what a name or a link stands for. @param {string} [view] @returns {Promise<View>} */
 async function viewOf(view, typed = "") {
   if (!view) return { nodes: frontView(), box: "", title: "" };
-  // Every name has one of these, but plain words may have a full stop too.
-  if (view === "q" || (view === "find" && !/[.:@/]/.test(typed))) return searchView(typed);
+  const isLink = /did:|:\/\/|\/profile\//i.test(typed);
+  // One word with a full stop may be a handle, or Node.js.
+  const mayBeHandle = /^[^\s/]+\.[^\s/]+$/.test(typed);
+  if (view === "q" || (view === "find" && !isLink && !mayBeHandle)) return searchView(typed);
   try {
     const { did, list } = await get("v1/resolve", { handle: typed });
     return await (list ? listView(list, did) : accountView(did));
   } catch (error) {
-    if (view === "find" && /** @type {Error} */ (error).cause === 400 && !/[@/]|did:|\w\.\w/i.test(typed)) return searchView(typed);
     return { nodes: [element("p", messageOf(error), "bad"), element("p", [link("q", typed, "Search lists for these words instead")])], box: typed, title: typed };
   }
 }
 
-/** What each entry of the browser's history showed, so that Back finds it as it was left. @type {Map<number, View & {scroll: number, hours: string}>} */
-const visited = new Map();
-/** The entry that is shown. */
-let visit = 0;
-
-async function route(goesThere = false) {
-  const [view, typed] = [...new URLSearchParams(location.hash.slice(1))][0] ?? [];
-  const kept = visited.get(history.state);
-  const own = (visit = kept ? history.state : Math.random());
-  if (!kept) {
-    history.replaceState(own, "");
-    byId("found").replaceChildren(later(() => new Promise(() => {})));
-    if (goesThere) byId("look-up").scrollIntoView();
-  }
-  const shown = kept ?? { ...(await viewOf(view, typed)), scroll: scrollY, hours: byId("hours").value };
-  if (own !== visit) return;
-  visited.set(own, shown);
-  if (visited.size > VIEWS_KEPT) visited.delete([...visited.keys()][0]);
-  byId("found").replaceChildren(...shown.nodes);
-  byId("hours").value = shown.hours;
-  // What is being typed meanwhile is left alone.
-  if (kept || byId("wanted").value === boxWhenAsked) byId("wanted").value = boxWhenAsked = shown.box;
-  document.title = shown.title ? `${shown.title} · blocksieve` : "blocksieve";
-  if (kept) scrollTo(0, kept.scroll);
-  else if (goesThere) byId("look-up").scrollIntoView();
-}
-
-let boxWhenAsked = "";
-
-/** Asks again for what is shown. */
-function reload(goesThere = false) {
-  visited.delete(history.state);
-  boxWhenAsked = byId("wanted").value;
-  void route(goesThere);
-}
-
-history.scrollRestoration = "manual";
-addEventListener("scroll", () => history.state === visit && Object.assign(visited.get(visit) ?? {}, { scroll: scrollY }));
-addEventListener("click", () => Object.assign(visited.get(visit) ?? {}, { scroll: scrollY }), true);
-addEventListener("hashchange", () => {
-  boxWhenAsked = byId("wanted").value;
-  if (document.activeElement !== byId("wanted")) byId("found").focus({ preventScroll: true });
-  void route(true);
-});
-byId("hours").onchange = () => reload();
 byId("look-up").onsubmit = (event) => {
   event.preventDefault();
-  const hash = addressOf("find", byId("wanted").value.trim());
-  if (location.hash === hash) reload(true);
-  else location.hash = hash;
+  go(addressOf("find", byId("wanted").value.trim()));
+};
+byId("hours").onchange = () => {
+  const next = address();
+  next.set("hours", byId("hours").value);
+  location.hash = `${next}`;
 };

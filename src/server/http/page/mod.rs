@@ -19,6 +19,7 @@ const PAGE: &str = concat!(
     include_str!("charts.js"),
     include_str!("look-up.js"),
     include_str!("explain.js"),
+    include_str!("views.js"),
     include_str!("traffic.js"),
     include_str!("status.js"),
     "</script>\n"

@@ -1,7 +1,7 @@
 // @ts-check
 // Accounts and lists as links, by their names.
 
-/** @typedef {{did: string, handle: ?string, status: string}} Named */
+/** @typedef {{did: string, handle: ?string, status: string, lookupFailed?: boolean}} Named */
 /** @typedef {{uri: string, name: ?string, description?: string, purpose: ?string, reason?: string, members?: number, subscribers?: number}} List */
 
 const NAMES_AT_ONCE = 100;
@@ -24,7 +24,11 @@ async function nameOf(did) {
   return (await names)[at];
 }
 
-const addressOf = (/** @type {string} */ view, /** @type {string} */ value) => `#${new URLSearchParams({ [view]: value })}`;
+/** It keeps the span that is chosen. @param {string} view @param {string} value */
+function addressOf(view, value) {
+  const hours = byId("hours").value;
+  return `#${new URLSearchParams({ [view]: value, ...(hours !== "24" && { hours }) })}`;
+}
 
 /** @param {string} view @param {string} value @param {string} text */
 const link = (view, value, text = value) => Object.assign(element("a", [element("bdi", text)]), { href: addressOf(view, value) });
@@ -32,7 +36,8 @@ const link = (view, value, text = value) => Object.assign(element("a", [element(
 /** The DID at once, and its handle beside it when that comes. @param {string} did */
 function account(did) {
   const place = element("span", [link("account", did)]);
-  const show = (/** @type {Named} */ { handle, status }) => {
+  const show = (/** @type {Named} */ { handle, status, lookupFailed }) => {
+    if (lookupFailed) place.append(" ", element("span", "(its handle could not be looked up)", "did"));
     if (handle) place.replaceChildren(link("account", did, `@${handle}`), " ", element("span", did, "did"));
     if (status !== "active") place.append(" ", element("span", `(${status === "takendown" ? "taken down" : status})`, "warn"));
   };

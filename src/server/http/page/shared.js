@@ -15,7 +15,10 @@ const CAVEATS = {
   gap: "the stream has a gap that no backfill has healed",
   behind: "the stream is down or behind, so the latest blocks may be missing",
   noMutes: "nothing supplies mutes",
+  notKnown: "some of the accounts that this depends on are not known",
 };
+
+/** A request that failed. `cause` is its status. @typedef {Error & {notKnown?: {did: string, cause: string, server?: string, list?: string}[]}} Failure */
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 const count = (/** @type {number} */ value) => Math.round(value).toLocaleString("en");
@@ -30,12 +33,18 @@ function element(tag, content, className = "") {
   return made;
 }
 
+const credentials = () => new Headers(token ? { authorization: `Bearer ${token}` } : {});
+const sentence = (/** @type {string} */ text) => text.replace(/^(?!did:|\w+:\/\/)[a-z]/, (letter) => letter.toUpperCase()).replace(/\.?$/, ".");
+
+/** What the address says. */
+const address = () => new URLSearchParams(location.hash.slice(1));
+
 /**
  * Fails in our own words, with the status as the cause.
  * @param {string} path @param {Record<string, string> | string[][]} query @returns {Promise<any>}
  */
 async function get(path, query = {}, timeout = 60_000) {
-  const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
+  const headers = credentials();
   const signal = AbortSignal.timeout(timeout);
   const reply = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal }).catch(() => undefined);
   const body = await reply?.json().catch(() => undefined);
@@ -43,8 +52,8 @@ async function get(path, query = {}, timeout = 60_000) {
   if (signal.aborted) throw new Error(`The instance did not answer within ${timeout / 1000} seconds.`);
   if (!reply) throw new Error("The instance could not be reached.");
   const said = reply.status === 401 ? "enter a token above" : (body?.message ?? `the instance gave no readable answer (status ${reply.status})`);
-  const message = said.replace(/^(handle|actor|other|q): /, "").replace(/^(?!did:)[a-z]/, (/** @type {string} */ letter) => letter.toUpperCase());
-  throw new Error(message.endsWith(".") ? message : `${message}.`, { cause: reply.status });
+  const failure = new Error(sentence(said.replace(/^(handle|actor|other|q): /, "")), { cause: reply.status });
+  throw Object.assign(failure, { notKnown: body?.notKnown });
 }
 
 /** A place that says it is waiting, and then holds what the work makes. @param {() => Promise<Content[]>} work */

@@ -8,11 +8,10 @@
  * @property {boolean} ready
  * @property {?string} notReady
  * @property {string[]} caveats
- * @property {{known?: number, wanted: number, unreachable: number}} accounts
+ * @property {{known?: number, wanted: number, unreachable: number, directoryDown: boolean, failures: Record<string, number>}} accounts
  * @property {string[]} features
  * @property {string} role
  * @property {string} version
- * @property {number} position
  * @property {{from: string, seconds: number, progress: number, keys: number}} warmUp
  * @property {{keys: number, bytes: number, listBytes: number, sealedKeys: number}} filter
  * @property {{backfilled: boolean, establishedBy: string | null, load?: string, mutes: boolean}} coverage
@@ -22,13 +21,26 @@
 
 const TIMEOUT_MS = 4000;
 
+/** @type {Record<string, string>} */
+const FAILURES = {
+  dead: "the server could not be reached",
+  slow: "the server was too slow",
+  rateLimited: "the server limited our rate",
+  refused: "the server refused",
+  tooLarge: "the account or the reply was too large",
+  malformed: "the reply could not be read",
+  privateAddress: "the server has a private address, which needs --private-network",
+};
+
 /** A redraw would wipe the selection. @param {string} id */
 const isSelected = (id) => getSelection()?.isCollapsed === false && getSelection()?.containsNode(byId(id), true);
 
 /** @param {string} id @param {string} text @param {boolean} [isGood] */
 function show(id, text, isGood) {
-  if (byId(id).textContent !== text && !isSelected(id)) byId(id).textContent = text;
   if (isGood !== undefined) byId(id).className = isGood ? "good" : "warn";
+  const isPaused = Boolean(isSelected(id)) && byId(id).textContent !== text;
+  byId(id).classList.toggle("paused", isPaused);
+  if (!isPaused && byId(id).textContent !== text) byId(id).textContent = text;
 }
 
 /** @param {?number} seconds */
@@ -55,19 +67,26 @@ function judge(verdict, className, reasons) {
 const troubleOf = ({ lastError }) => `not connected${lastError ? `: ${lastError}` : ""}`;
 
 /** @param {Status} status */
-function showVerdict({ notReady, caveats, sources }) {
+function showVerdict({ notReady, caveats, sources, accounts }) {
   show("lag", sources.length ? `· lag ${lag(sources[0].lagSeconds)}` : "");
-  const reasons = caveats.filter((name) => name !== "noMutes").map((name) => CAVEATS[name] ?? name);
-  reasons.push(...sources.filter((source) => !source.connected).map((source) => `${source.url} is ${troubleOf(source)}`));
-  if (notReady) judge("Not ready", "bad", [notReady, ...reasons]);
+  // The refusal has a sentence for each caveat, after its name, and says what is wrong with the stream.
+  const refusals = notReady?.split(new RegExp(`(?:^| )(?:${Object.keys(CAVEATS).join("|")}): `)).filter(Boolean) ?? [];
+  const isUnsaid = (/** @type {string} */ words) => !notReady?.includes(words);
+  const reasons = [
+    ...refusals,
+    ...caveats.filter((name) => name !== "noMutes" && isUnsaid(`${name}: `)).map((name) => CAVEATS[name] ?? name),
+    ...sources.filter((source) => !source.connected && isUnsaid(source.url)).map((source) => `${source.url} is ${troubleOf(source)}`),
+    ...(accounts.directoryDown ? ["the directory is not answering, so no new account can be fetched"] : []),
+  ].map(sentence);
+  if (notReady) judge("Not ready", "bad", reasons);
   else if (reasons.length) judge("Answers may be incomplete", "warn", reasons);
   else judge("Ready", "good", []);
 }
 
 /** @param {Status} status */
-function showStatus({ role, version, position, warmUp, filter, coverage, accounts, lookups, sources }) {
+function showStatus({ role, version, warmUp, filter, coverage, accounts, lookups, sources }) {
   const isWarming = warmUp.progress < 1;
-  show("identity", `${version} · ${role} · position ${count(position)}`);
+  show("identity", `${version} · ${role}`);
   show("gate", isWarming ? "Warming up" : "Warm");
   show("warm-up", !isWarming ? `(${warmUp.from}) in ${warmUp.seconds.toFixed(2)} s` : `${count(warmUp.keys)} keys read; lookups go to the store`);
   Object.assign(byId("progress"), { hidden: !isWarming, value: warmUp.progress });
@@ -82,6 +101,10 @@ function showStatus({ role, version, position, warmUp, filter, coverage, account
     show("mutes", `${count(accounts.known)} accounts known, ${count(accounts.wanted)} wanted, ${count(accounts.unreachable)} unreachable`);
   }
 
+  const failures = Object.entries(accounts.failures).map(([cause, times]) => element("li", `${count(times)} × ${FAILURES[cause] ?? cause}`));
+  byId("fetching").hidden = !failures.length;
+  if (!isSelected("failures")) byId("failures").replaceChildren(...failures);
+
   const blocks = sources.flatMap((source) => [
     element("code", source.url),
     element("div", [
@@ -93,6 +116,7 @@ function showStatus({ role, version, position, warmUp, filter, coverage, account
     ...source.gapDetails.map((gap) => element("p", `${gap.noticed}: ${gap.cause}; ${gap.remedy}.`, "warn")),
   ]);
   if (coverage.load) blocks.push(element("p", `Now ${coverage.load}.`, "warn"));
+  byId("sources").classList.toggle("paused", Boolean(isSelected("sources")));
   if (!isSelected("sources")) byId("sources").replaceChildren(...(blocks.length ? blocks : ["None: this instance follows only its store."]));
 }
 
@@ -107,9 +131,9 @@ async function refresh() {
   const status = await get("v1/status", {}, TIMEOUT_MS).catch((error) => error);
   // It says nothing of a token that was entered meanwhile.
   if (used !== token) return;
-  byId("figures").className = status instanceof Error ? "stale" : "";
+  byId("health").className = status instanceof Error ? "stale" : "";
   if (status instanceof Error) {
-    for (const good of byId("figures").querySelectorAll(".good")) good.classList.remove("good");
+    for (const good of byId("health").querySelectorAll(".good")) good.classList.remove("good");
     byId("lag").textContent = "";
     if (status.cause !== 401) return judge("Not answering", "bad", [status.message]);
     byId("sign-in").hidden = false;
@@ -134,7 +158,7 @@ async function keepRefreshing() {
 setInterval(() => {
   const age = figuresTime ? Math.round((Date.now() - figuresTime) / 1000) : 0;
   show("age", age > 2 ? `Figures from ${lag(age).replace(".0", "")} ago` : "");
-  if (!isSelected("rates")) drawTraffic();
+  if (!byId("health").hidden && !isSelected("rates")) drawTraffic();
 }, 500);
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
