@@ -1,7 +1,7 @@
 //! Solves a Ribbon filter a shard at a time, so that only one shard's hashes are ever in memory.
 
-use super::{Equation, HOT_BITS, MAX_BITS, RibbonFilter, Strip, WIDTH};
-use crate::filter::{SHARDS, cpu::Instructions, reduce, words::Words};
+use super::{Equation, HOT_BITS, MAX_BITS, RibbonFilter, Strip, WIDTH, strip_of};
+use crate::filter::{SHARDS, cpu::Instructions, words::Words};
 
 /// A strip of this size is solved within the first-level cache, at about 5% spare slots.
 const KEYS_PER_STRIP: usize = 4096;
@@ -52,7 +52,7 @@ impl RibbonBuilder {
     pub fn add_shard(&mut self, hashes: &[u64]) {
         let mut pending = std::mem::take(&mut self.pending);
         for &hash in hashes {
-            pending[reduce(hash, self.strips_per_shard * SHARDS) - self.strips_done].push(hash);
+            pending[strip_of(hash, self.strips_per_shard * SHARDS) - self.strips_done].push(hash);
         }
         for strip in &mut pending {
             // Duplicates solve like any key, but a flood of them would reserve slots for nothing.

@@ -242,10 +242,16 @@ impl RibbonFilter {
     }
 }
 
+/// Twins must share a strip, even where its edge falls between them.
+#[inline(always)]
+fn strip_of(hash: u64, strips: usize) -> usize {
+    reduce(hash & !TWIN, strips)
+}
+
 /// A key's equation, with slots counted from the start of the filter.
 #[inline(always)]
 fn locate(strips: &[u64], hash: u64) -> Equation {
-    let strip = Strip(strips[reduce(hash, strips.len())]);
+    let strip = Strip(strips[strip_of(hash, strips.len())]);
     let equation = strip.equation(hash);
     Equation { start: equation.start + strip.first_block() * WIDTH, ..equation }
 }
@@ -294,6 +300,25 @@ mod tests {
             "{}",
             found.len()
         );
+    }
+
+    #[test]
+    fn twins_on_either_side_of_a_strips_edge_are_found() {
+        // Three strips to a shard, whose edges are then no round numbers.
+        let strips = 3 * crate::filter::SHARDS as u128;
+        let edges = (1..strips).map(|strip| (strip << 64).div_ceil(strips) as u64);
+        let keys = Vec::from_iter(edges.flat_map(|edge| [(edge - 1) | TWIN, (edge + 1) | TWIN]));
+        let mut builder = RibbonBuilder::new(3_000_000, 1e-4).for_twins();
+        for shard in 0..crate::filter::SHARDS {
+            builder.add_shard(&Vec::from_iter(
+                keys.iter().copied().filter(|&key| shard_of(key) == shard),
+            ));
+        }
+        let (filter, mut found) = (builder.finish(), Vec::new());
+        filter.find_twins(keys.iter().copied(), |at| found.push(at));
+        let lost = (0..keys.len()).filter(|at| !found.contains(&(2 * at + 1))).count();
+        assert_eq!(lost, 0);
+        assert!(keys.iter().all(|&key| filter.contains(key)));
     }
 
     #[test]
