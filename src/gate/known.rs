@@ -2,7 +2,11 @@
 
 use foldhash::HashMap;
 
-use super::{keys::NameHash, multimap::Item, view::View};
+use super::{
+    keys::NameHash,
+    multimap::Item,
+    view::{Maybe, View},
+};
 use crate::graph::{
     Conditions, Flags, Need, Needs, Outlook, Parts, Purpose, Standing, is_resolvable,
 };
@@ -12,7 +16,7 @@ pub const MOST_SUBSCRIPTIONS: usize = 10_000;
 /// An account with more is judged once for a page, however often the page names it.
 const FEW_SUBSCRIPTIONS: usize = 16;
 
-/// A page with an account that has more is not judged in passing.
+/// A page whose actor has more is not judged in passing.
 const MANY_SUBSCRIPTIONS: usize = 256;
 
 /// What there is to say of a need. Nearly always there is nothing, and then none is made.
@@ -47,6 +51,12 @@ impl Remark {
     }
 }
 
+#[inline]
+fn is_unremarkable(standing: Standing, needs: Needs, conditions: &Conditions) -> bool {
+    needs.parts().is_empty()
+        || Remark::on(0, standing, needs.parts(), Purpose::Public, conditions).is_blank()
+}
+
 impl View {
     /// A need may get two remarks: one for its account, and one for its lists.
     pub fn remarks(&self, needs: &[Need], conditions: &Conditions) -> Vec<Remark> {
@@ -59,47 +69,58 @@ impl View {
         remarks
     }
 
-    /// Whether these pairs would surely get no remark, as nearly every page does. It spares that page a
-    /// list of needs and a second hashing.
+    /// Screens a page, and says whether it would surely get no remark, as nearly every page does. That
+    /// spares it a list of needs, a second hashing and a second look at its accounts' subscriptions.
     #[inline]
-    pub fn knows_all(
+    pub fn screen_and_judge(
         &self,
-        nodes: &[(NameHash, NameHash)],
+        pairs: &[(&str, &str)],
         asked: Flags,
         conditions: &Conditions,
-    ) -> bool {
+    ) -> (Option<Vec<Maybe>>, bool) {
+        let (nodes, mut knows_lists) = (self.hash(pairs), true);
+        let judges_lists = conditions.on_demand.is_some() || self.lists.standings.has_lists();
+        let maybes = self.screen_hashed(&nodes, asked, |list| {
+            if judges_lists {
+                knows_lists &= self.judge_list(list, Purpose::Public, conditions).is_blank();
+            }
+        });
+        if self.knows_everyone(conditions) {
+            return (maybes, true);
+        }
         let (of_actor, of_other) = Needs::of(asked);
-        let actors = Vec::from_iter(nodes.chunk_by(|a, b| a.0 == b.0).map(|page| page[0].0));
-        self.knows_each(actors.iter().copied(), of_actor, conditions)
-            && self.knows_each(nodes.iter().map(|node| node.1), of_other, conditions)
+        let knows_actor = |actor: NameHash| {
+            let (standing, subscriptions) =
+                (self.lists.standings.of_account(actor), self.lists.subscriptions_of(actor));
+            is_unremarkable(standing, of_actor, conditions)
+                && subscriptions.len() <= MANY_SUBSCRIPTIONS
+                && self.judge_lists(subscriptions, of_actor, conditions).is_blank()
+        };
+        // A crowded page's screening has not met every list.
+        let is_known = maybes.is_some()
+            && knows_lists
+            && nodes.chunk_by(|a, b| a.0 == b.0).all(|page| knows_actor(page[0].0))
+            && self.knows_each(nodes.iter().map(|node| node.1), of_other, conditions);
+        (maybes, is_known)
     }
 
     #[inline]
     fn knows_each(
         &self,
-        accounts: impl ExactSizeIterator<Item = NameHash> + Clone,
+        accounts: impl ExactSizeIterator<Item = NameHash>,
         needs: Needs,
         conditions: &Conditions,
     ) -> bool {
-        let (mut is_known, is_on_demand) = (true, conditions.on_demand.is_some());
-        if !needs.parts().is_empty() {
-            let (mut met, usual) = (0, Standing::usual(conditions));
-            self.lists.standings.of_accounts(accounts.clone(), |index, standing| {
-                met += 1;
-                is_known &= standing.is_as(usual)
-                    || Remark::on(index, standing, needs.parts(), Purpose::Public, conditions)
-                        .is_blank();
-            });
-            is_known &= !is_on_demand || met == accounts.len();
+        if needs.parts().is_empty() {
+            return true;
         }
-        if is_on_demand || self.lists.standings.has_lists() {
-            self.lists.for_each_subscriber(accounts, |_, subscriptions| {
-                is_known = is_known
-                    && subscriptions.len() <= MANY_SUBSCRIPTIONS
-                    && self.judge_lists(subscriptions, needs, conditions).is_blank();
-            });
-        }
-        is_known
+        let (count, usual) = (accounts.len(), Standing::usual(conditions));
+        let (mut is_known, mut met) = (true, 0);
+        self.lists.standings.of_accounts(accounts, |_, standing| {
+            met += 1;
+            is_known &= standing.is_as(usual) || is_unremarkable(standing, needs, conditions);
+        });
+        is_known && (conditions.on_demand.is_none() || met == count)
     }
 
     /// Whether every account is known, so that no page need be looked at.
@@ -168,6 +189,11 @@ impl View {
     }
 
     #[inline]
+    fn judge_list(&self, list: NameHash, purpose: Purpose, conditions: &Conditions) -> Remark {
+        Remark::on(0, self.lists.standings.of_list(list), Parts::LISTS, purpose, conditions)
+    }
+
+    #[inline]
     fn judge_lists(&self, subscriptions: &[Item], needs: Needs, conditions: &Conditions) -> Remark {
         let mut all = Remark { index: 0, outlook: Outlook::Known, needs_request: false };
         let mut count = 0;
@@ -177,12 +203,9 @@ impl View {
                 continue;
             }
             count += 1;
-            let standing = self.lists.standings.of_list(subscription.value);
-            if conditions.on_demand.is_some() || standing != Standing::default() {
-                let one = Remark::on(0, standing, Parts::LISTS, purpose, conditions);
-                all.outlook = all.outlook.max(one.outlook);
-                all.needs_request |= one.needs_request;
-            }
+            let one = self.judge_list(subscription.value, purpose, conditions);
+            all.outlook = all.outlook.max(one.outlook);
+            all.needs_request |= one.needs_request;
         }
         if count > MOST_SUBSCRIPTIONS && conditions.on_demand.is_some() {
             return Remark { index: 0, outlook: Outlook::Failed, needs_request: false };

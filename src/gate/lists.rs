@@ -108,6 +108,11 @@ impl Lists {
         self.subscriptions.get(account)[first..].iter().map(|item| (item.value, item.tag & 1 == 1))
     }
 
+    #[inline]
+    pub fn subscriptions_of(&self, account: NameHash) -> &[Item] {
+        self.subscriptions.get(account)
+    }
+
     /// Calls `visit` with an account's index and a list, for each list that it blocks. Gives up when
     /// `visit` does, or if an account has over `MOST_VISITED` subscriptions.
     pub fn for_each_blocked_list(

@@ -84,11 +84,11 @@ impl View {
     /// What the gate cannot dismiss, in order. Nobody blocks or mutes themselves, which is left to the
     /// caller. `None` if their lists are too many to take all at once: see [`View::screen_further`].
     pub fn screen(&self, pairs: &[(&str, &str)], asked: Flags) -> Option<Vec<Maybe>> {
-        self.screen_hashed(&self.hash(pairs), asked)
+        self.screen_hashed(&self.hash(pairs), asked, |_| {})
     }
 
     #[inline]
-    pub fn hash(&self, pairs: &[(&str, &str)]) -> Vec<(NameHash, NameHash)> {
+    pub(super) fn hash(&self, pairs: &[(&str, &str)]) -> Vec<(NameHash, NameHash)> {
         let mut nodes = Vec::with_capacity(pairs.len());
         for page in pairs.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
             let actor = self.hasher.node(page[0].0);
@@ -97,10 +97,12 @@ impl View {
         nodes
     }
 
-    pub fn screen_hashed(
+    /// With `BLOCKED_BY_LIST`, `on_list` hears of each list that a pair's other account blocks by.
+    pub(super) fn screen_hashed(
         &self,
         nodes: &[(NameHash, NameHash)],
         asked: Flags,
+        on_list: impl FnMut(NameHash),
     ) -> Option<Vec<Maybe>> {
         let (mut maybes, mut keys) = (Vec::new(), Vec::with_capacity(nodes.len()));
         // What the lists will need arrives while the blocks are probed.
@@ -109,7 +111,7 @@ impl View {
             self.lists.prefetch(nodes.iter().take(128).map(|node| node.1).chain([actor]));
         }
         self.screen_direct(nodes, asked, &mut keys, &mut maybes);
-        self.screen_lists(nodes, asked, &mut keys, &mut maybes)?;
+        self.screen_lists(nodes, asked, &mut keys, &mut maybes, on_list)?;
 
         maybes.sort_unstable();
         maybes.dedup();
@@ -235,6 +237,7 @@ impl View {
         asked: Flags,
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
+        mut on_list: impl FnMut(NameHash),
     ) -> Option<()> {
         // Takes the second look, at what has passed the filter of members.
         let mut run = |probes: &mut Vec<ListProbe>| {
@@ -283,6 +286,7 @@ impl View {
                 nodes.iter().map(|&(_, other)| other),
                 |pair, list| {
                     room = room.checked_sub(1)?;
+                    on_list(list);
                     let (member, pair) = (nodes[pair].0, pair as u32);
                     probes.extend(self.members.line(member).may_be_on(list).then_some(ListProbe {
                         list,

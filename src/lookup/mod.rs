@@ -171,9 +171,8 @@ impl Lookup {
         let mut remarks = Vec::new();
         let (position, mut findings) = match self.reads.coverage.trusted_view().await? {
             Some(view) => {
-                let nodes = view.hash(pairs);
-                let maybes = view.screen_hashed(&nodes, needed);
-                if !view.knows_everyone(conditions) && !view.knows_all(&nodes, asked, conditions) {
+                let (maybes, is_known) = view.screen_and_judge(pairs, needed, conditions);
+                if !is_known {
                     remarks = view.remarks(&needs_of(pairs, asked), conditions);
                 }
                 (view.position(), self.behind_the_gate(&view, pairs, maybes, needed).await?)
