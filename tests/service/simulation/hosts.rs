@@ -30,6 +30,8 @@ pub struct Hosts {
     pub log: Vec<Logged>,
     /// Steps that the stream passes without any sign, so that an answer cannot be held to them.
     pub untold: BTreeSet<Step>,
+    /// The last step before any instance could have fetched an account on demand.
+    pub before_fetches: Option<Step>,
     /// Accounts whose repositories were asked for while they were inactive.
     pub refused: BTreeSet<usize>,
     /// For each account, how wrong its host's clock is, and its repository's revision.
@@ -44,6 +46,7 @@ impl Hosts {
             truth: Truth::new(),
             log: Vec::new(),
             untold: BTreeSet::new(),
+            before_fetches: None,
             refused: BTreeSet::new(),
             clocks: [0; _],
             revs: [Rev(1); _],
@@ -155,6 +158,14 @@ impl Hosts {
             json!({"did": name(author), "kind": "account", "account": account}),
             step,
         );
+    }
+
+    /// A writer with no stream may have fetched accounts before the stream's first connection. Those
+    /// copies are good for `--max-lag`, and lack what has happened since.
+    pub fn note_a_connection(&mut self) {
+        if let Some(before) = self.before_fetches.take() {
+            self.untold.extend(before + 1..=self.truth.step);
+        }
     }
 
     /// Until they return, nobody can know their records.

@@ -133,11 +133,12 @@ async fn live_on_demand(seed: u64, tally: &mut Tally) -> Result<(), String> {
         world.change(|hosts| hosts.act(&mut random));
     }
     pause(400_000..400_001).await;
+    world.change(|hosts| hosts.before_fetches = Some(hosts.truth.step));
     join_all((0..REPLICAS).map(|number| world.start(number))).await;
     world.network.hosts().tick();
     tokio::select! {
-            () = pause(8000..8001) => {}
-            _ = async { tokio::join!(world.act(random.fork()), join_all((0..REPLICAS).map(|number| world.read(number)))) } => unreachable!(),
+        () = pause(8000..8001) => {}
+        _ = async { tokio::join!(world.act(random.fork()), join_all((0..REPLICAS).map(|number| world.read(number)))) } => unreachable!(),
     }
     // As in any other world, so that `ImportAgain` is a repeat.
     world.import(client::Line::Open).await?;

@@ -162,6 +162,7 @@ impl Dialer for Network {
         if self.wire().is_down {
             return Err(tungstenite::Error::ConnectionClosed);
         }
+        self.hosts().note_a_connection();
         if start < oldest && matches!(cursor, Some(1..LEAST_TIME_CURSOR)) {
             let refusal =
                 Response::builder().status(400).body(Some(br#"{"error":"CursorTooOld"}"#.into()));
