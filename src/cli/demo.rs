@@ -71,7 +71,9 @@ pub async fn demo(args: DemoArgs) -> Result<()> {
         "--directory",
         &directory,
     ];
-    let service = from_flags::<ServeArgs>(flags)?.start().await?;
+    // Its directory is only for handles. There are no servers to fetch accounts from.
+    let service =
+        from_flags::<ServeArgs>(flags)?.start_with(|sources| sources.directory = None).await?;
     let url = service.url.clone();
     tokio::spawn(async move {
         if let Err(error) = introduce(network, url).await {

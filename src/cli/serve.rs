@@ -21,7 +21,7 @@ use super::{store::StoreArgs, values::http_url};
 use crate::{
     graph::parse_span,
     insight::history::HistoryOptions,
-    node::{NodeOptions, Settings},
+    node::{NodeOptions, Settings, Sources},
     private::secret,
     server::{
         Options, Service,
@@ -127,6 +127,10 @@ struct LimitArgs {
 
 impl ServeArgs {
     pub async fn start(self) -> Result<Service> {
+        self.start_with(|_| {}).await
+    }
+
+    pub(super) async fn start_with(self, adjust: impl FnOnce(&mut Sources)) -> Result<Service> {
         let Self {
             listen,
             tokens,
@@ -140,6 +144,7 @@ impl ServeArgs {
         } = self;
         let mut store = store.location()?;
         let mut node = NodeOptions::new(settings, &mut store)?;
+        adjust(&mut node.sources);
         // The allocator asks for huge pages, which speed up a large gate. While many accounts are being
         // fetched they double the process, and such an instance is meant for the smallest server.
         #[cfg(target_os = "linux")]

@@ -92,6 +92,8 @@ async function findsAccountsAndLists() {
   await open("Investigate");
   await listing("Most blocked").getByRole("row", { name: /@alice.test.* 31$/ }).waitFor();
   await sees(/Changes before .* are unknown/);
+  // Its owner is in doubt.
+  await listing("Lists that gained most members").getByRole("link", { name: "Lost" }).waitFor();
   // Each of these was blocked just inside the start of a span.
   for (const [span, name] of [["30 days", "month"], ["7 days", "week"], ["24 hours", "day"]]) {
     await page.getByLabel("History of the last").selectOption(span);

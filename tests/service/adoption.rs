@@ -40,6 +40,14 @@ async fn node_drives_a_readers_page_in_chromium_on_cql() {
         item("o", &list_uri("o", "long"), &alice, "i4", 1),
         subscribe("d", &spam, "s2", 1),
         account("d", "suspended"),
+        put(
+            "lost",
+            "list",
+            "l",
+            1,
+            json!({"name": "Lost", "purpose": "app.bsky.graph.defs#curatelist"}),
+        ),
+        item("lost", &list_uri("lost", "l"), "x", "i", 1),
     ];
     let events = (0..30).map(|n| block(&format!("p{n}"), &alice, "r", 1)).chain(events);
     let edge_of = |(name, hours): (&str, i64)| {
@@ -64,6 +72,8 @@ async fn node_drives_a_readers_page_in_chromium_on_cql() {
     let stream = Replay::new(V1).await;
     let writer = site.serve(&[&stream.flags()[..], &["--quiet-stream"]].concat()).await;
     writer.reached(stream.extend(events)).await;
+    let doubt = json!([{"inDoubt": {"did": did("lost")}}]);
+    writer.ok(Method::POST, "/v1/admin/events", Some(doubt)).await;
     let directory = http::Upstream::handles().await;
     let (other_site, tokens) = (Site::on(site.store.clone()), format!("{token}:check,investigate"));
     let flags = [

@@ -31,6 +31,7 @@ async fn the_demo_prints_curl_lines_that_work() {
         ["blocking", "blockingByList"]
     );
     assert_eq!(set_flags(&replies[3]["flags"]), "blockingByList");
+    assert!(!instance.process.log().contains("WARN"), "{}", instance.process.log());
 
     // The load generator notices answers from another network.
     let (succeeded, output) = command(&[

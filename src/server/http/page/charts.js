@@ -91,7 +91,8 @@ function frontView() {
   const leaders = (field, counts) => () => async (limit) => {
     const reply = await (limit === MOST_ROWS ? summary(limit) : first.catch(() => (first = summary(10))));
     const items = reply[field].filter(counts);
-    for (const item of items) if (item.list) Object.assign(item, await aboutList(item.list));
+    // One owner who cannot be fetched must not hide the whole ranking.
+    for (const item of items) if (item.list) Object.assign(item, await aboutList(item.list, { allow: "notKnown" }));
     return { items, whenNone: unknownSince(reply.missed, start) ? "None is known." : "None." };
   };
   /** @type {Shape} */

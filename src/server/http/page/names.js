@@ -62,4 +62,4 @@ function listRow(list) {
 }
 
 /** @param {string} list @returns {Promise<List>} */
-const aboutList = async (list) => (await get("v1/lists", { list })).lists[0];
+const aboutList = async (list, terms = {}) => (await get("v1/lists", { list, ...terms })).lists[0];
