@@ -86,6 +86,8 @@ async fn behaves(program: Vec<std::path::PathBuf>) {
     let mixed = [post("spammer", 1), post("hanging", 1), post("friend", 1)];
     let logged_out = json!({"items": items(&mixed), "lists": [spam]});
     assert_eq!(client.call("page", logged_out).await, page(&mixed[1..], None, false));
+    let unread = json!({"items": items(&mixed), "lists": [spam, list_uri(&plc("hanging"), "l")]});
+    assert_eq!(client.call("page", unread).await, page(&mixed[1..], None, true));
     let mut slow = json!({"viewer": plc("hanging"), "items": items(&mixed)});
     assert_eq!(client.call("page", slow.clone()).await, page(&mixed, None, false));
     slow["strict"] = json!(true);

@@ -94,33 +94,38 @@ class Call:
         self, viewer: str | None, limit: int, cursor: str | None, lists: Sequence[str], strict: bool
     ) -> Steps[Page]:
         items: list[Item] = []
+        unfiltered = None
         amount, rounds = limit + (limit + 3) // 4, 0
         while rounds < ROUNDS or not items:
             candidates: list[Candidate] = yield Take(cursor, amount)
             if not candidates:
-                return Page(items)
+                return Page(items, None, unfiltered)
             others = distinct(uri for item, _ in candidates for uri in accounts_of(item))
             try:
-                matches = yield from self.matches_for(viewer, others, lists, strict, is_first=rounds == 0)
+                reply = yield from self.reply_for(viewer, others, lists, strict, is_first=rounds == 0)
             except BlocksieveError as error:
                 if strict:
                     raise
                 rest = candidates[: limit - len(items)]
                 return Page(items + [item for item, _ in rest], rest[-1][1], unfiltered=str(error))
+            for missing in reply.get("notKnown", []):
+                if missing.get("list") in lists:
+                    unfiltered = f"the list {missing['list']} could not be fetched"
+            matches = by_account(others, reply)
             for item, past in candidates:
                 cursor = past
                 if not hides_item(item, matches):
                     items.append(item)
                 if len(items) >= limit:
-                    return Page(items, cursor)
+                    return Page(items, cursor, unfiltered)
             amount, rounds = min(2 * amount, max(amount, MOST_CANDIDATES)), rounds + 1
-        return Page(items, cursor)
+        return Page(items, cursor, unfiltered)
 
-    def matches_for(
+    def reply_for(
         self, viewer: str | None, others: list[str], lists: Sequence[str], strict: bool, is_first: bool
-    ) -> Steps[dict[str, Match]]:
+    ) -> Steps[Any]:
         if not viewer and not lists:
-            return {}
+            return {"matches": []}
 
         def ask(accounts: list[str], until: float) -> Request:
             allow = [] if strict else ["notKnown", "behind", "noMutes"]
@@ -133,4 +138,4 @@ class Call:
         if is_first and not strict and any(one["cause"] == "fetching" for one in reply.get("notKnown", [])):
             yield ask([viewer] if viewer else [], until)
             reply = yield ask(others, 0)
-        return by_account(others, reply)
+        return reply

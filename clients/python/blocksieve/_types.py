@@ -63,7 +63,7 @@ class ThreadPost(NamedTuple):
 class Page:
     items: list[Item]
     cursor: str | None = None
-    # Set if the page holds items that were not checked, and says why.
+    # Set if the page holds items that were not checked, or not against one of the lists, and says why.
     unfiltered: str | None = None
 
 

@@ -112,32 +112,34 @@ export class Blocksieve {
     const { take, limit } = request;
     const [deadline, items] = [this.#deadline(), [] as T[]];
     let { cursor } = request;
+    let unfiltered: string | undefined;
     let count = Math.ceil(limit * 1.25);
     for (let round = 0; round < ROUNDS || !items.length; round++) {
       const candidates = await take(cursor, count);
-      if (!candidates.length) return { items };
-      let matches;
+      if (!candidates.length) return { items, unfiltered };
+      let matches, unreadList;
       try {
-        matches = await this.#matchesFor(request, candidates, deadline, round === 0);
+        ({ matches, unreadList } = await this.#matchesFor(request, candidates, deadline, round === 0));
       } catch (error) {
         if (request.strict || !(error instanceof BlocksieveError)) throw error;
         const rest = candidates.slice(0, limit - items.length);
         return { items: [...items, ...rest.map(({ item }) => item)], cursor: rest.at(-1)?.cursor, unfiltered: error.message };
       }
+      if (unreadList) unfiltered = `the list ${unreadList} could not be fetched`;
       for (const candidate of candidates) {
         cursor = candidate.cursor;
         if (!hidesItem(candidate.item, matches)) items.push(candidate.item);
-        if (items.length >= limit) return { items, cursor };
+        if (items.length >= limit) return { items, cursor, unfiltered };
       }
       count = Math.min(2 * count, Math.max(count, MOST_CANDIDATES));
     }
-    return { items, cursor };
+    return { items, cursor, unfiltered };
   }
 
   async #matchesFor<T extends Item>(request: PageRequest<T>, candidates: Candidate<T>[], deadline: number, isFirst: boolean) {
     const { viewer: actor, strict } = request;
     const lists = request.lists?.length ? request.lists : undefined;
-    if (!actor && !lists) return new Map<string, Match>();
+    if (!actor && !lists) return { matches: new Map<string, Match>() };
     const ask = (others: string[], until: number) => {
       const allow = strict ? [] : ["notKnown", "behind", "noMutes"];
       const question = { actor, others, lists, allow, include: this.#include, wait: waitUntil(until) };
@@ -151,7 +153,8 @@ export class Blocksieve {
       await ask(actor ? [actor] : [], until);
       reply = await ask(others, 0);
     }
-    return byAccount(others, reply);
+    const unreadList = reply.notKnown?.find(({ list }) => list && lists?.includes(list))?.list;
+    return { matches: byAccount(others, reply), unreadList };
   }
 
   #deadline() {

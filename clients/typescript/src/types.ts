@@ -53,7 +53,7 @@ export type PageRequest<T extends Item> = {
 export type Page<T extends Item> = {
   items: T[];
   cursor?: string;
-  /** Set if the page holds items that were not checked, and says why. */
+  /** Set if the page holds items that were not checked, or not against one of the `lists`, and says why. */
   unfiltered?: string;
 };
 
