@@ -47,7 +47,7 @@ pub fn ask(
 ) -> Result<Ask, ApiError> {
     let include = include.unwrap_or(&[Include::Blocks]);
     if include.iter().all(|include| *include == Include::Records) {
-        return Err(ApiError::invalid("include", "empty, so nothing would be checked"));
+        return Err(ApiError::invalid("include", "nothing would be checked; add `blocks`"));
     }
     let flags_of = |include: &Include| match include {
         Include::Blocks => Flags::BLOCKS,

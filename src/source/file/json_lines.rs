@@ -22,7 +22,8 @@ use crate::{
     },
 };
 
-const CUT_SHORT: &str = "the export is incomplete: its last line should count the rows before it";
+const CUT_SHORT: &str =
+    "the export is incomplete: it lacks some rows, or the last line that counts them";
 
 /// A reply of a hundred records is far smaller.
 const MAX_DOCUMENT_BYTES: u64 = 32 << 20;
