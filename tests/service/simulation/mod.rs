@@ -140,6 +140,10 @@ async fn live_on_demand(seed: u64, tally: &mut Tally) -> Result<(), String> {
         () = pause(8000..8001) => {}
         _ = async { tokio::join!(world.act(random.fork()), join_all((0..REPLICAS).map(|number| world.read(number)))) } => unreachable!(),
     }
+    // A copy from before the stream's first connection may lack something until it expires.
+    if !world.network.hosts().untold.is_empty() {
+        tokio::time::sleep(judge::MAX_LAG).await;
+    }
     // As in any other world, so that `ImportAgain` is a repeat.
     world.import(client::Line::Open).await?;
     world
