@@ -1,7 +1,5 @@
 //! What it costs a whole instance's pages that some accounts are in doubt.
 
-use std::process::Command;
-
 use blocksieve::unstable::sim::Oracle;
 use reqwest::Method;
 use serde_json::json;
@@ -9,26 +7,16 @@ use serde_json::json;
 use crate::{
     client::{CONNECTIONS, once},
     instance::Instance,
-    report::folder,
     scaled,
     service::{PAGES_A_ROUND, ROUNDS, in_turn, of_dids},
-    workload::{POSITIVES, SERVER_CORE, cache, loaded, network, pages, pinned, serve, settled},
+    workload::{POSITIVES, SERVER_CORE, cache, copy_of, network, pages, pinned, serve, settled},
 };
 
 const IN_DOUBT: u32 = 10_000;
 
 pub async fn run() {
     let network = network(scaled(10_000_000));
-    let (oracle, copy) = (&Oracle::new(network), tempfile::tempdir_in(folder()).unwrap());
-    assert!(
-        Command::new("cp")
-            .arg("-aT")
-            .arg(loaded(network))
-            .arg(copy.path())
-            .status()
-            .unwrap()
-            .success()
-    );
+    let (oracle, copy, other) = (&Oracle::new(network), copy_of(network), copy_of(network));
     let doubting = settled(pinned(SERVER_CORE, &serve(copy.path(), &[]))).await;
     // None is on a page, or the page would rightly differ. One owns a list that somebody subscribes to.
     let stranger = |number: u32| network.did(u32::MAX - number);
@@ -42,7 +30,7 @@ pub async fn run() {
     );
     doubting.ok(Method::PUT, &mute, None).await;
     assert_eq!(doubting.status().await["accounts"]["wanted"], IN_DOUBT);
-    let sure = settled(pinned(SERVER_CORE, &serve(&loaded(network), &[]))).await;
+    let sure = settled(pinned(SERVER_CORE, &serve(other.path(), &[]))).await;
 
     let pages = pages(oracle, 5, ROUNDS * PAGES_A_ROUND, POSITIVES);
     let ask = |instance: &Instance, store: &std::path::Path, round: usize| {
@@ -59,7 +47,7 @@ pub async fn run() {
         "pages a second",
         [
             ("10,000 accounts in doubt", &|round| ask(&doubting, copy.path(), round)),
-            ("None", &|round| ask(&sure, &loaded(network), round)),
+            ("None", &|round| ask(&sure, other.path(), round)),
         ],
     );
     println!("\nThat is {} of an instance with no doubts.", with.beside(&without));

@@ -13,11 +13,11 @@ use crate::{
     instance::{Instance, Process},
     postgres::Postgres,
     redis::Redis,
-    report::{count, folder, median, memory, ratio, row, table},
+    report::{count, median, memory, ratio, row, table},
     scaled,
     workload::{
-        POSITIVES, SERVER_CORE, cache, loaded, network, number, of_posts, pages, pin_this_thread,
-        pinned, serve, settled,
+        POSITIVES, SERVER_CORE, cache, copy_of, loaded, network, number, of_posts, pages,
+        pin_this_thread, pinned, serve, settled,
     },
 };
 
@@ -116,7 +116,7 @@ pub async fn run() {
         ratio(&format!("{name} vs Redis with lists"), rates.over(&by_joins));
     }
     if let Ok(program) = std::env::var("BENCH_OTHER") {
-        beside_another_build(&program, &ours, oracle).await;
+        beside_another_build(&program, oracle).await;
     }
     single_checks(&ours, &floor, &redis, oracle);
 
@@ -236,9 +236,9 @@ fn in_process(network: Network, rounds: &[Vec<Page>], ask_redis: &dyn Fn(&[Page]
 }
 
 /// Against another build that reads the same formats, such as one made without a profile.
-async fn beside_another_build(program: &str, ours: &Instance, oracle: &Oracle) {
-    let (store, copy) = (loaded(oracle.network), tempfile::tempdir_in(folder()).unwrap());
-    assert!(Command::new("cp").arg("-aT").arg(&store).arg(copy.path()).status().unwrap().success());
+async fn beside_another_build(program: &str, oracle: &Oracle) {
+    let (store, copy) = (copy_of(oracle.network), copy_of(oracle.network));
+    let ours = &settled(pinned(SERVER_CORE, &serve(store.path(), &[]))).await;
     let mut other = Command::new(program);
     other.args(["serve", "--strict=false", "--data-dir"]).arg(copy.path());
     let (theirs, pages) =
@@ -251,7 +251,7 @@ async fn beside_another_build(program: &str, ours: &Instance, oracle: &Oracle) {
         "Bare DIDs, 1% matches",
         "pages a second",
         [
-            ("**This build**", &|round| ask(ours, &store, round)),
+            ("**This build**", &|round| ask(ours, store.path(), round)),
             ("The other", &|round| ask(&theirs, copy.path(), round)),
         ],
     );

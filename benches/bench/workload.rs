@@ -79,6 +79,14 @@ pub fn loaded(network: Network) -> PathBuf {
     path
 }
 
+/// Two instances are compared each on a copy, so that their files were written in the same way.
+pub fn copy_of(network: Network) -> tempfile::TempDir {
+    let copy = tempfile::tempdir_in(folder()).unwrap();
+    let copying = Command::new("cp").arg("-aT").arg(loaded(network)).arg(copy.path()).status();
+    assert!(copying.unwrap().success());
+    copy
+}
+
 /// Reads a store into the page cache. The peers hold their rows in memory, while some virtual machines
 /// drop a file's pages when they have been idle for a minute.
 pub fn cache(data_dir: &std::path::Path) {
