@@ -47,7 +47,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
-          # From the capacity table of docs/performance.md: serving, and a reseal's peak.
+          # From Capacity in docs/performance.md: serving, and a rebuild's peak.
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 4Gi}
