@@ -160,7 +160,12 @@ async fn one_node_of_three_may_be_dead_or_silent() {
     eventually(async || operator.query_unpaged(roles.clone(), ()).await.ok()).await;
 
     let migrate = ["migrate", "--replication-factor", "3", "--store-timeout", "30s"];
-    let (succeeded, output) = run(cluster.command("cassandra", &migrate)).await;
+    // For a few seconds, a node may have cached that the role was missing before the repair.
+    let (succeeded, output) = eventually(async || {
+        let (succeeded, output) = run(cluster.command("cassandra", &migrate)).await;
+        (!output.contains("is not permitted to log in")).then_some((succeeded, output))
+    })
+    .await;
     assert!(succeeded, "{output}");
     for grant in documented(&["GRANT "]) {
         execute(&operator, &grant.replace("KEYSPACE blocksieve", "KEYSPACE graph")).await;
