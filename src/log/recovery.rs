@@ -373,7 +373,10 @@ impl RecoveryTask {
             record.nodes.extend(nodes);
             if let Some(Redo { next, leaving }) = record.redo.take() {
                 match self.redo(next.max(head.start), &head).await? {
-                    Some(next) => record.redo = Some(Redo { next, leaving }),
+                    Some(next) => {
+                        tracing::info!("restoring rows: at entry {next} of {}", head.mark.position);
+                        record.redo = Some(Redo { next, leaving });
+                    }
                     None => record.nodes.retain(|name, _| !leaving.contains(name)),
                 }
             } else if self.absent_since.is_some_and(|since| since.elapsed() >= ABSENT_FOR) {
