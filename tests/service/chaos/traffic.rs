@@ -16,6 +16,8 @@ use super::{
 use crate::support::*;
 
 const RECENT: usize = 20;
+/// Twice what a debug build has taken, on cores that it shared with other work.
+const RESTORING_AN_ENTRY: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 struct Traffic {
@@ -56,8 +58,11 @@ pub fn start(cluster: &Cluster, ledger: &Arc<Ledger>, seed: u64) -> JoinSet<()> 
 /// latest edges with everything acknowledged so far.
 pub async fn converge(cluster: &Cluster, ledger: &Arc<Ledger>, latest: usize) {
     let (traffic, cursor) = (Traffic::of(cluster, ledger), cluster.stream.cursor());
+    // No writer here may live long enough to learn that its rows are on disk. A restart of the store
+    // then has the whole log applied again.
+    let restoring = RESTORING_AN_ENTRY * ledger.highest_position() as u32;
     for url in cluster.addresses.lock().map(|urls| urls.clone()).unwrap() {
-        eventually(async || {
+        eventually_after(restoring, async || {
             traffic
                 .call(Method::PUT, &url, "/v1/mutes?actor=did:web:x&subject=did:web:y", json!(null))
                 .await
