@@ -2,12 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use axum::{
-    body::Body,
-    extract::{FromRequest, Request},
-    http::request::Parts,
-    response::Response,
-};
+use axum::{body::Body, http::request::Parts, response::Response};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
@@ -69,7 +64,7 @@ impl Api {
     }
 }
 
-/// A request that its route's guard has let in.
+/// A request that its route has let in.
 pub struct Call {
     pub api: Arc<Api>,
     pub grants: Grants,
@@ -77,17 +72,4 @@ pub struct Call {
     pub body: Body,
 }
 
-impl FromRequest<Arc<Api>> for Call {
-    type Rejection = std::convert::Infallible;
-
-    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Self::Rejection> {
-        let (mut head, body) = request.into_parts();
-        Ok(Self {
-            api: api.clone(),
-            grants: head.extensions.remove().unwrap_or(Grants::NONE),
-            head,
-            body,
-        })
-    }
-}
 pub type Reply = Result<Response, ApiError>;

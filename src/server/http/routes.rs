@@ -1,24 +1,21 @@
-//! The router. A route is declared once, on its handler: who may call it and which parameters it
-//! takes are read from that declaration.
+//! The routes. Each is declared once, on its handler: its path, who may call it and which parameters
+//! it takes are read from that declaration. No path has a variable part, so finding one is a lookup.
 
 use std::{sync::Arc, time::Instant};
 
 use axum::{
-    Router,
-    extract::{Request, State},
-    http::{StatusCode, request::Parts},
-    middleware::{Next, from_fn_with_state},
+    extract::Request,
+    http::{Method, StatusCode, Uri, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
 use prometheus_client::metrics::histogram::Histogram;
 use serde_json::{Value, json};
-use utoipa::openapi::path::Paths;
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa::OpenApi;
 
 use super::{
-    Api, Call,
+    Api, Call, Reply,
     access::{Grants, Scope},
     accounts, admin, check, csv, dump,
     error::ApiError,
@@ -26,13 +23,15 @@ use super::{
 };
 
 pub struct Routes {
-    router: TowerToHyperService<Router>,
+    api: Arc<Api>,
+    by_path: HashMap<String, Vec<Route>>,
 }
 
-/// What stands before one route's handler.
-struct Guard {
-    api: Arc<Api>,
-    path: String,
+type Handler = fn(Call) -> BoxFuture<'static, Reply>;
+
+struct Route {
+    method: Method,
+    handler: Handler,
     /// `None` where no token is needed, and empty where any will do.
     scopes: Option<Vec<Scope>>,
     /// Each one's name, and whether it may be repeated.
@@ -40,104 +39,111 @@ struct Guard {
     latency: Histogram,
 }
 
+/// The OpenAPI document of these handlers, and each handler with the name that it has there.
+macro_rules! declared {
+    ($($module:ident::$handler:ident,)*) => {{
+        #[derive(OpenApi)]
+        #[openapi(paths($($module::$handler),*))]
+        struct Document;
+        let handlers = [$((stringify!($handler), (|call| Box::pin($module::$handler(call))) as Handler)),*];
+        (Document::openapi(), HashMap::from_iter(handlers))
+    }};
+}
+
 impl Routes {
     pub fn new(api: Arc<Api>) -> Self {
-        let declared = [
-            routes!(check::check),
-            routes!(feed::feed),
-            routes!(accounts::announce),
-            routes!(check::blocked),
-            routes!(check::muted),
-            routes!(mutes::mute),
-            routes!(mutes::unmute),
-            routes!(mutes::mutes),
-            routes!(explain::explain),
-            routes!(explain::relationships),
-            routes!(labels::query_labels),
-            routes!(listings::blocks),
-            routes!(listings::counts),
-            routes!(lists::lists),
-            routes!(lists::members),
-            routes!(lists::subscribers),
-            routes!(names::resolve),
-            routes!(names::names),
-            routes!(history::changes),
-            routes!(history::summary),
-            routes!(history::close_segment),
-            routes!(history::segment),
-            routes!(dump::dump),
-            routes!(page::page),
-            routes!(csv::csv),
-            routes!(openapi::document),
-            routes!(status::status),
-            routes!(status::health),
-            routes!(status::ready),
-            routes!(metrics::metrics),
-            routes!(admin::rebuild),
-            routes!(admin::events),
-            routes!(admin::notes),
-            routes!(admin::settle),
-            routes!(admin::export),
+        let (document, handlers) = declared![
+            check::check,
+            feed::feed,
+            accounts::announce,
+            check::blocked,
+            check::muted,
+            mutes::mute,
+            mutes::unmute,
+            mutes::mutes,
+            explain::explain,
+            explain::relationships,
+            labels::query_labels,
+            listings::blocks,
+            listings::counts,
+            lists::lists,
+            lists::members,
+            lists::subscribers,
+            names::resolve,
+            names::names,
+            history::changes,
+            history::summary,
+            history::close_segment,
+            history::segment,
+            dump::dump,
+            page::page,
+            csv::csv,
+            openapi::document,
+            status::status,
+            status::health,
+            status::ready,
+            metrics::metrics,
+            admin::rebuild,
+            admin::events,
+            admin::notes,
+            admin::settle,
+            admin::export,
         ];
-        let mut router = OpenApiRouter::new();
-        for (schemas, paths, handler) in declared {
-            let guard = from_fn_with_state(Arc::new(Guard::new(&api, &paths)), guarded);
-            router = router.routes((schemas, paths, handler.route_layer(guard)));
+        let mut by_path = HashMap::<_, Vec<_>>::default();
+        for (path, item) in &document.paths.paths {
+            for (method, operation) in json!(item).as_object().into_iter().flatten() {
+                let handler = handlers[operation["operationId"].as_str().expect("it has a name")];
+                let latency =
+                    api.latencies.by_route.get_or_create_owned(&[("route", path.clone())]);
+                by_path
+                    .entry(path.clone())
+                    .or_default()
+                    .push(Route::new(method, operation, handler, latency));
+            }
         }
-        let (router, document) = router.split_for_parts();
         api.document.get_or_init(|| openapi::complete(document, api.access.is_open()));
-        let router = router.fallback(unrouted).method_not_allowed_fallback(unrouted);
-        Self { router: TowerToHyperService::new(router.with_state(api)) }
+        Self { api, by_path }
     }
 
     pub async fn respond(&self, request: Request) -> Response {
-        let Ok(response) = self.router.call(request).await;
+        let (began, (head, body)) = (Instant::now(), request.into_parts());
+        let Some(routes) = self.by_path.get(head.uri.path()) else {
+            let cause = "no such route; see /openapi.json";
+            return ApiError::new(StatusCode::NOT_FOUND, "NotFound", cause).into_response();
+        };
+        let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+        let Some(route) = routes.iter().find(|route| route.method == method) else {
+            return wrong_method(routes);
+        };
+        let is_counted = head.uri.path() != "/readyz";
+        let reply = match route.admit(&self.api, &head) {
+            Ok(grants) => (route.handler)(Call { api: self.api.clone(), grants, head, body }).await,
+            Err(refusal) => Err(refusal),
+        };
+        let response = reply.into_response();
+        route.latency.observe(began.elapsed().as_secs_f64());
+        if response.status() == StatusCode::SERVICE_UNAVAILABLE && is_counted {
+            self.api.latencies.unavailable.inc();
+        }
         response
     }
 }
 
-async fn guarded(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let (began, (mut head, body)) = (Instant::now(), request.into_parts());
-    let response = match guard.admit(&head) {
-        Ok(grants) => {
-            head.extensions.insert(grants);
-            next.run(Request::from_parts(head, body)).await
-        }
-        Err(refusal) => refusal.into_response(),
-    };
-    guard.latency.observe(began.elapsed().as_secs_f64());
-    if response.status() == StatusCode::SERVICE_UNAVAILABLE && guard.path != "/readyz" {
-        guard.api.latencies.unavailable.inc();
-    }
-    response
+fn wrong_method(routes: &[Route]) -> Response {
+    let methods = Vec::from_iter(routes.iter().map(|route| route.method.as_str())).join(", ");
+    let refusal =
+        ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("use {methods}"));
+    ([(header::ALLOW, methods)], refusal).into_response()
 }
 
-async fn unrouted(Call { api, head, .. }: Call) -> ApiError {
-    let Some(methods) =
-        api.document.get().and_then(|all| all["paths"][head.uri.path()].as_object())
-    else {
-        return ApiError::new(
-            StatusCode::NOT_FOUND,
-            "NotFound",
-            "no such route; see /openapi.json",
-        );
-    };
-    let methods = Vec::from_iter(methods.keys().map(|method| method.to_uppercase())).join(", ");
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("use {methods}"))
-}
-
-impl Guard {
-    fn new(api: &Arc<Api>, declared: &Paths) -> Self {
-        let (path, item) = declared.paths.first_key_value().expect("a route has a path");
-        let item = json!(item);
-        let operation =
-            item.as_object().and_then(|methods| methods.values().next()).expect("and a method");
+impl Route {
+    fn new(method: &str, operation: &Value, handler: Handler, latency: Histogram) -> Self {
         let all = |name: &str| operation[name].as_array().map(|items| items.iter());
         let scope =
             |needed: &Value| Some(needed["token"][0].as_str()?.parse().expect("a scope's name"));
         Self {
-            api: api.clone(),
-            path: path.clone(),
+            method: method.to_uppercase().parse().expect("a method's name"),
+            handler,
             scopes: all("security").map(|choices| choices.filter_map(scope).collect()),
             parameters: all("parameters")
                 .into_iter()
@@ -146,25 +152,25 @@ impl Guard {
                     Some((known["name"].as_str()?.into(), known["schema"].get("items").is_some()))
                 })
                 .collect(),
-            latency: api.latencies.by_route.get_or_create_owned(&[("route", path.clone())]),
+            latency,
         }
     }
 
-    fn admit(&self, head: &Parts) -> Result<Grants, ApiError> {
+    fn admit(&self, api: &Api, head: &Parts) -> Result<Grants, ApiError> {
         let Some(scopes) = &self.scopes else { return Ok(Grants::NONE) };
-        let grants = self.api.access.grants(&head.headers)?;
+        let grants = api.access.grants(&head.headers)?;
         if let Some(&first) =
             scopes.first().filter(|_| !scopes.iter().any(|&scope| grants.allows(scope)))
         {
             grants.require(first)?;
         }
-        self.check_names(head.uri.query().unwrap_or_default())?;
+        self.check_names(&head.uri)?;
         Ok(grants)
     }
 
-    fn check_names(&self, query: &str) -> Result<(), ApiError> {
+    fn check_names(&self, uri: &Uri) -> Result<(), ApiError> {
         let mut met = Vec::new();
-        for (name, _) in form_urlencoded::parse(query.as_bytes()) {
+        for (name, _) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
             match self.parameters.iter().find(|(known, _)| *known == name) {
                 Some((_, true)) => {}
                 Some(_) if met.contains(&name) => {
@@ -172,7 +178,7 @@ impl Guard {
                 }
                 Some(_) => met.push(name),
                 // To ignore `onlyRepost` would store a full mute. The lexicon's routes follow its own rules.
-                None if self.path.starts_with("/v1/") => {
+                None if uri.path().starts_with("/v1/") => {
                     let known = Vec::from_iter(self.parameters.iter().map(|(known, _)| &**known));
                     let known = if known.is_empty() { "none".into() } else { known.join(", ") };
                     let cause = format!("no such parameter; this route takes {known}");

@@ -292,7 +292,7 @@ pub async fn status(Call { api, grants, .. }: Call) -> Reply {
 
 /// The process is alive. If any of its tasks ends, so does the process.
 #[utoipa::path(get, path = "/healthz", responses((status = 200, body = Object)))]
-pub async fn health() -> Reply {
+pub async fn health(_: Call) -> Reply {
     Ok(Json(json!({"alive": true})).into_response())
 }
 

@@ -6,7 +6,7 @@ use axum::{
     response::{Html, IntoResponse},
 };
 
-use super::Reply;
+use super::{Call, Reply};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; \
     connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'";
@@ -27,6 +27,6 @@ const PAGE: &str = concat!(
 
 /// A page that shows this instance's state, explains a pair, and looks up accounts and lists.
 #[utoipa::path(get, path = "/", responses((status = 200, content_type = "text/html", body = String)))]
-pub async fn page() -> Reply {
+pub async fn page(_: Call) -> Reply {
     Ok(([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE)).into_response())
 }
