@@ -150,7 +150,7 @@ impl Access {
 
     pub fn grants(&self, headers: &HeaderMap) -> Result<Grants, ApiError> {
         let Some(tokens) = &self.tokens else {
-            if PROXY_HEADERS.iter().any(|&name| headers.contains_key(name)) {
+            if headers.keys().any(|name| PROXY_HEADERS.contains(&name.as_str())) {
                 return Err(ApiError::forbidden(
                     "this came through a proxy, so it needs a token; start the server with --tokens-file or BLOCKSIEVE_TOKENS",
                 ));
