@@ -15,7 +15,9 @@ use lsm_tree::{
     AbstractTree, AnyIngestion, AnyTree, Cache, Config, DescriptorTable, Guard, KvPair, SeqNo,
     SequenceNumberCounter, Slice,
     compaction::Leveled,
-    config::{CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy},
+    config::{
+        CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy, RestartIntervalPolicy,
+    },
 };
 
 use super::{
@@ -24,9 +26,8 @@ use super::{
 };
 use crate::store::{Result, StoreError};
 
-/// A lookup seldom reads a block of edges twice, and the system's own cache has it. A small cache
-/// keeps reusing memory that the processor still holds.
-const EDGE_CACHE_BYTES: u64 = 256 << 10;
+/// A seek decodes up to this many rows of a block, twice. The engine's default is 16.
+const EDGES_PER_RESTART: u8 = 4;
 const OPEN_FILES: usize = 512;
 /// Twice the default, which halves the rewriting during a load for a few more probes a read.
 const RUNS_BEFORE_COMPACTION: u8 = 8;
@@ -99,10 +100,14 @@ impl Trees {
             if matches!(tree, Tree::Edges | Tree::ListLinks) {
                 config = config.data_block_compression_policy(CompressionPolicy::disabled());
             }
-            // With its index in memory, a third of a byte for each edge, a lookup is one read.
+            // With its index in memory, a third of a byte for each edge, a lookup is one read. It seldom
+            // reads a block twice, and the system's own cache has it.
             if tree == Tree::Edges {
                 config = config
-                    .use_cache(Arc::new(Cache::with_capacity_bytes(EDGE_CACHE_BYTES)))
+                    .use_cache(Arc::new(Cache::with_capacity_bytes(0)))
+                    .data_block_restart_interval_policy(RestartIntervalPolicy::all(
+                        EDGES_PER_RESTART,
+                    ))
                     .index_block_partitioning_policy(PartitioningPolicy::all(false))
                     .index_block_pinning_policy(PinningPolicy::all(true));
             }
