@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, MutexGuard, OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
         mpsc,
     },
     thread::JoinHandle,
@@ -39,6 +42,8 @@ pub struct Engine {
     /// Held for the whole of a write, which makes "append if the slot is free" atomic.
     writing: Mutex<Writing>,
     head: Mutex<Head>,
+    /// The position of the last append, from before it is logged.
+    appending: AtomicU64,
     flush_bytes: u64,
     bytes_since_tidy: AtomicU64,
     /// The tree that is being read for damage, and the last key read.
@@ -146,6 +151,7 @@ impl Engine {
             shared,
             writing: Mutex::default(),
             head: Head { mark, written, start }.into(),
+            appending: 0.into(),
             flush_bytes: buffers.unflushed,
             bytes_since_tidy: 0.into(),
             scrubbed: Mutex::default(),
@@ -163,6 +169,11 @@ impl Engine {
 
     pub fn trees(&self) -> &Trees {
         &self.shared.trees
+    }
+
+    /// Whether the log surely ends before this position.
+    pub fn ends_before(&self, position: Position) -> bool {
+        self.head().mark.position.max(self.appending.load(SeqCst)) < position
     }
 
     pub fn entries(&self, from: Position, limit: usize) -> Result<Vec<Entry>> {
@@ -191,6 +202,7 @@ impl Engine {
             return Ok(false);
         }
         self.make_room(writing)?;
+        self.appending.store(entry.mark.position, SeqCst);
         let journal = &self.shared.journal;
         let logged = journal.write(entry.mark.position, &entry.encode());
         logged.and_then(|()| journal.commit(entry.mark.position)).inspect_err(|error| {

@@ -123,6 +123,10 @@ impl LogStore for Embedded {
     }
 
     async fn entries(&self, from: Position, limit: usize) -> Result<Vec<Entry>> {
+        // Each false positive of the gate asks this, and a turn on another thread costs more than its page.
+        if self.open.engine.ends_before(from) {
+            return Ok(Vec::new());
+        }
         self.blocking(move |engine| engine.entries(from, limit)).await
     }
 
