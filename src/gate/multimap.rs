@@ -38,8 +38,16 @@ struct Shard {
 #[derive(Clone, Copy, Default)]
 struct Slot {
     first_item: u32,
-    /// A bit for each key here, which dismisses most absent keys without touching the items.
+    /// A bit for each key here, in their order. It dismisses most absent keys without touching the items.
     present: u32,
+}
+
+impl Slot {
+    /// Where the search for the key with this bit begins. Each lower bit stands for at least one item.
+    #[inline]
+    fn start_of(self, bit: u32) -> usize {
+        (self.first_item + (self.present & (bit - 1)).count_ones()) as usize
+    }
 }
 
 static EMPTY: Slot = Slot { first_item: 0, present: 0 };
@@ -48,8 +56,11 @@ fn shard_of(key: u64) -> usize {
     (key >> (64 - SHARD_BITS)) as usize
 }
 
-fn presence_bit(key: u64) -> u32 {
-    1 << (key % 32)
+/// A key's slot among so many, and its bit there.
+#[inline]
+fn place(key: u64, slots: usize) -> (usize, u32) {
+    let at = reduce(key << SHARD_BITS, 32 * slots);
+    (at / 32, 1 << (at % 32))
 }
 
 #[inline]
@@ -62,11 +73,8 @@ impl Shard {
     fn new(sorted: &[Item]) -> Self {
         let mut slots = vec![Slot::default(); sorted.len().div_ceil(2)];
         for (index, item) in sorted.iter().enumerate().rev() {
-            let at = reduce(item.key << SHARD_BITS, slots.len());
-            slots[at] = Slot {
-                first_item: index as u32,
-                present: slots[at].present | presence_bit(item.key),
-            };
+            let (at, bit) = place(item.key, slots.len());
+            slots[at] = Slot { first_item: index as u32, present: slots[at].present | bit };
         }
         Self { items: sorted.into(), slots: slots.into() }
     }
@@ -90,12 +98,8 @@ impl Multimap {
     /// The items with this key, sorted.
     #[inline]
     pub fn get(&self, key: u64) -> &[Item] {
-        let (items, slot) = self.locate(key);
-        if slot.present & presence_bit(key) == 0 {
-            &[]
-        } else {
-            with_key(&items[slot.first_item as usize..], key)
-        }
+        let (slot, bit) = self.locate(key);
+        if slot.present & bit == 0 { &[] } else { with_key(self.items_from(key, *slot, bit), key) }
     }
 
     /// Calls `visit` with the index and items of each key that may have any. It goes in stages, so
@@ -106,41 +110,47 @@ impl Multimap {
         mut visit: impl FnMut(usize, &[Item]),
     ) {
         const AT_ONCE: usize = 128;
-        let mut places = [(0, &EMPTY); AT_ONCE];
-        let mut hits = [(0, 0); AT_ONCE];
+        let mut places = [(0, &EMPTY, 0); AT_ONCE];
+        let mut hits = [(0, &[][..]); AT_ONCE];
         for first in (0..keys.len()).step_by(AT_ONCE) {
             let (length, mut count) = (keys.len().min(AT_ONCE), 0);
             for (place, key) in places.iter_mut().zip(&mut keys) {
-                *place = (key, self.locate(key).1);
-                prefetch(place.1);
+                let (slot, bit) = self.locate(key);
+                *place = (key, slot, bit);
+                prefetch(slot);
             }
-            for (at, &(key, slot)) in places[..length].iter().enumerate() {
+            for (at, &(_, slot, bit)) in places[..length].iter().enumerate() {
                 // Written always and kept by counting, so that no branch waits on the load.
-                hits[count % AT_ONCE] = (at as u32, slot.first_item);
-                count += usize::from(slot.present & presence_bit(key) != 0);
+                hits[count % AT_ONCE].0 = at;
+                count += usize::from(slot.present & bit != 0);
             }
-            let found = hits[..count].iter().map(|&(at, first_item)| {
-                let key = places[at as usize].0;
-                (first + at as usize, key, &self.shards[shard_of(key)].items[first_item as usize..])
-            });
-            // Three items to a cache line, and the key's may come after a neighbour's.
-            found
-                .clone()
-                .for_each(|(.., items)| items.iter().step_by(3).take(3).for_each(prefetch));
-            found.for_each(|(index, key, items)| visit(index, with_key(items, key)));
+            for (at, items) in &mut hits[..count] {
+                let (key, slot, bit) = places[*at];
+                *items = self.items_from(key, *slot, bit);
+                // The second shows where the key's items end, and may be in the next cache line.
+                items.iter().take(2).for_each(prefetch);
+            }
+            for &(at, items) in &hits[..count] {
+                visit(first + at, with_key(items, places[at].0));
+            }
         }
     }
 
     #[inline]
     pub fn prefetch(&self, key: u64) {
-        prefetch(self.locate(key).1);
+        prefetch(self.locate(key).0);
     }
 
     #[inline]
-    fn locate(&self, key: u64) -> (&[Item], &Slot) {
-        let Shard { items, slots } = &self.shards[shard_of(key)];
-        let slot = slots.get(reduce(key << SHARD_BITS, slots.len()));
-        (items, slot.unwrap_or(&EMPTY))
+    fn locate(&self, key: u64) -> (&Slot, u32) {
+        let slots = &self.shards[shard_of(key)].slots;
+        let (at, bit) = place(key, slots.len());
+        (slots.get(at).unwrap_or(&EMPTY), bit)
+    }
+
+    #[inline]
+    fn items_from(&self, key: u64, slot: Slot, bit: u32) -> &[Item] {
+        &self.shards[shard_of(key)].items[slot.start_of(bit)..]
     }
 
     /// Makes each item present or absent, in order. Repeating an edit changes nothing.
