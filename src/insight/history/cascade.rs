@@ -87,20 +87,21 @@ impl<'a> Cascade<'a> {
         }
     }
 
-    /// A segment's matches from row `first` on, without opening its rows. Stops after the block in
-    /// which there are `enough`.
+    /// A segment's wanted matches from row `first` on, without opening its rows. Stops after the block
+    /// in which there are `enough`.
     pub fn narrow(
         &mut self,
         segment: &Segment,
         first: u32,
         enough: usize,
+        is_wanted: impl Fn(&Projected) -> bool,
     ) -> Vec<(u32, Projected)> {
         if !segment.header.times.is_some_and(|(first, last)| self.filter.overlaps(first, last)) {
             self.pruned.by_time += 1;
             return Vec::new();
         }
         let outcome = segment.with_sidecars(|sidecars, path| {
-            self.consult(sidecars, path, first..segment.header.rows, enough)
+            self.consult(sidecars, path, first..segment.header.rows, enough, &is_wanted)
         });
         match self.unless_damaged(segment, outcome) {
             Some(Outcome::ByFilter) => self.pruned.by_filter += 1,
@@ -131,6 +132,7 @@ impl<'a> Cascade<'a> {
         path: &Path,
         rows: std::ops::Range<u32>,
         enough: usize,
+        is_wanted: impl Fn(&Projected) -> bool,
     ) -> Result<Outcome> {
         let Filter { names, kind, action, .. } = self.filter;
         if !names
@@ -167,24 +169,21 @@ impl<'a> Cascade<'a> {
             return Ok(Outcome::ByPostings);
         }
 
-        let is_shown = |(_, row): &(u32, Projected)| {
-            self.filter.overlaps(row.time, row.time) && !self.shelf.is_hidden(row.actor, row.time)
+        let is_match = |(number, row): &(u32, Projected)| {
+            is_wanted(row)
+                && candidates.contains(*number)
+                && self.filter.overlaps(row.time, row.time)
+                && !self.shelf.is_hidden(row.actor, row.time)
         };
         if let Some((frame, numbers)) = with_projection {
             let rows = numbers.into_iter().zip(sidecars.projection_in(file, frame)?);
-            return Ok(Outcome::Rows(
-                rows.filter(|row| candidates.contains(row.0) && is_shown(row)).collect(),
-            ));
+            return Ok(Outcome::Rows(rows.filter(is_match).collect()));
         }
-        let (candidates, mut matches) = (Vec::from_iter(candidates), Vec::new());
-        for numbers in candidates.chunk_by(|a, b| block_of(*a) == block_of(*b)) {
-            if matches.len() >= enough {
-                break;
-            }
-            let projection = sidecars.projection(file, block_of(numbers[0]))?;
-            let projected =
-                numbers.iter().map(|&number| (number, projection[number as usize % BLOCK_ROWS]));
-            matches.extend(projected.filter(is_shown));
+        let (mut matches, mut next) = (Vec::new(), candidates.min());
+        while let Some(block) = next.map(block_of).filter(|_| matches.len() < enough) {
+            let first = (block * BLOCK_ROWS) as u32;
+            matches.extend((first..).zip(sidecars.projection(file, block)?).filter(is_match));
+            next = candidates.range(first + BLOCK_ROWS as u32..).next();
         }
         Ok(Outcome::Rows(matches))
     }
@@ -210,7 +209,7 @@ impl<'a> Cascade<'a> {
             }
             // The first block may hold matches from before the cursor.
             let enough = limit - found.len() + if found.is_empty() { BLOCK_ROWS } else { 0 };
-            let matches = self.narrow(segment, (first_block * BLOCK_ROWS) as u32, enough);
+            let matches = self.narrow(segment, (first_block * BLOCK_ROWS) as u32, enough, |_| true);
             self.pruned.rows_opened += usize::from(!matches.is_empty());
             for matches in matches.chunk_by(|a, b| block_of(a.0) == block_of(b.0)) {
                 if found.len() < limit
@@ -247,7 +246,7 @@ impl Cascade<'_> {
             if found.len() >= limit {
                 break;
             }
-            let matches = self.narrow(segment, 0, usize::MAX);
+            let matches = self.narrow(segment, 0, usize::MAX, |_| true);
             self.pruned.rows_opened += usize::from(!matches.is_empty());
             for matches in matches.chunk_by(|a, b| block_of(a.0) == block_of(b.0)).rev() {
                 if found.len() < limit

@@ -59,11 +59,15 @@ struct Counter {
     pairs: HashMap<u64, i32>,
 }
 
+fn pair_of(row: &Projected) -> u64 {
+    row.actor ^ row.subject.rotate_left(21) ^ row.list.unwrap_or(0).rotate_left(42)
+}
+
 impl Counter {
     /// A row that is not `asked` for only shows whether an earlier block still stands.
     fn count(&mut self, row: Projected, is_asked: bool, segment: Option<u32>) {
         let (list, is_block) = (row.list.unwrap_or(0), row.kind == Kind::Block);
-        let pair = row.actor ^ row.subject.rotate_left(21) ^ list.rotate_left(42);
+        let pair = pair_of(&row);
         let records = match self.pairs.get_mut(&pair) {
             _ if !is_asked && !is_block => return,
             Some(records) => records,
@@ -92,7 +96,7 @@ impl Cascade<'_> {
         let (shelf, asked, width) =
             (self.shelf, self.filter, Micros::default().plus(bucket).0.max(1));
         let (mut buckets, mut counter) = (HashMap::<i64, Tally>::default(), Counter::default());
-        let mut count = |row: Projected, segment: Option<u32>| {
+        let mut count = |counter: &mut Counter, row: Projected, segment: Option<u32>| {
             if row.is_learned {
                 return Ok(());
             }
@@ -111,11 +115,16 @@ impl Cascade<'_> {
         let onwards = Filter { action: None, to: None, ..asked.clone() };
         let mut wide = Cascade { missed: Vec::new(), ..Cascade::new(shelf, &onwards) };
         for (segment, number) in shelf.segments.iter().zip(0..) {
-            wide.narrow(segment, 0, usize::MAX)
-                .into_iter()
-                .try_for_each(|(_, row)| count(row, Some(number)))?;
+            // A segment from after the span adds no pair, so only its rows about those we have matter.
+            let may_add =
+                segment.header.times.is_some_and(|(first, last)| asked.overlaps(first, last));
+            let is_wanted = |row: &Projected| may_add || counter.pairs.contains_key(&pair_of(row));
+            for (_, row) in wide.narrow(segment, 0, usize::MAX, is_wanted) {
+                count(&mut counter, row, Some(number))?;
+            }
         }
-        wide.tail().try_for_each(|row| count(Projected::of(row, shelf.seed), None))?;
+        wide.tail()
+            .try_for_each(|row| count(&mut counter, Projected::of(row, shelf.seed), None))?;
         self.pruned = wide.pruned;
         self.missed.append(&mut wide.missed);
 
