@@ -22,8 +22,9 @@ use blocksieve::{
 };
 
 use crate::{
-    report::{count, folder, median, ratio, row, seconds, table},
+    report::{count, folder, median, ratio, row, seconds, spread, table},
     scaled,
+    service::ROUNDS,
     workload::network,
 };
 
@@ -128,29 +129,16 @@ fn history() {
     });
 
     let summarise = |filter: &Filter, condition: &str| {
-        let ours = median(
-            [(); 3]
-                .map(|()| {
-                    seconds(|| {
-                        let mut cascade = Cascade::new(&shelf, filter);
-                        assert!(
-                            !cascade.summary(HOUR, 10).unwrap().buckets.is_empty()
-                                && cascade.pruned.row_blocks == 0
-                        );
-                    })
-                })
-                .into(),
-        );
+        let ours = || {
+            let mut cascade = Cascade::new(&shelf, filter);
+            assert!(!cascade.summary(HOUR, 10).unwrap().buckets.is_empty());
+            assert_eq!(cascade.pruned.row_blocks, 0);
+        };
         let from = format!("count(*) FROM changes WHERE {condition} GROUP BY 1");
-        (
-            ours,
-            sqlite(
-                &database,
-                &format!(
-                    "SELECT time / 3600000000, {from}; SELECT subject, {from} ORDER BY 2 DESC LIMIT 10;"
-                ),
-            ),
-        )
+        let theirs = format!(
+            "SELECT time / 3600000000, {from}; SELECT subject, {from} ORDER BY 2 DESC LIMIT 10;"
+        );
+        Vec::from_iter((0..ROUNDS).map(|_| (seconds(ours), sqlite(&database, &theirs))))
     };
     let day = Micros(changes as i64 * MICROS_APART / 30);
     let of_day =
@@ -164,16 +152,19 @@ fn history() {
         .sum();
     table(
         &format!("{} changes in {SEGMENTS} segments, in the page cache", count(changes as f64)),
-        &["", "**blocksieve**", "SQLite, three indexes"],
+        &["", "**blocksieve**", "SQLite, three indexes", "SQLite's time over ours"],
     );
-    for (name, (ours, theirs)) in [
-        ("changes about a rare account, ms", (ours_rare, sqlite_rare)),
-        ("summary of a day, ms", of_day),
-        ("summary of the most blocked account, ms", of_famous),
-    ] {
-        row!("{name} | {:.2} | {:.2}", ours * 1000.0, theirs * 1000.0);
+    row!(
+        "changes about a rare account, ms | {:.2} | {:.2} |",
+        ours_rare * 1000.0,
+        sqlite_rare * 1000.0
+    );
+    for (name, rounds) in [("a day", of_day), ("the most blocked account", of_famous)] {
+        let ratios = spread(rounds.iter().map(|(ours, theirs)| theirs / ours).collect());
+        let [ours, theirs] = <[Vec<f64>; 2]>::from(rounds.into_iter().unzip()).map(median);
+        row!("summary of {name}, ms | {:.0} | {:.0} | {ratios}", ours * 1000.0, theirs * 1000.0);
     }
-    row!("on disk, MB | {ours_size:.0} | {:.0}", size(&database));
+    row!("on disk, MB | {ours_size:.0} | {:.0} |", size(&database));
     ratio("History on disk vs SQLite", size(&database) / ours_size);
     ratio("History of a rare account vs SQLite", sqlite_rare / ours_rare);
     println!(

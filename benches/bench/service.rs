@@ -13,7 +13,7 @@ use crate::{
     instance::{Instance, Process},
     postgres::Postgres,
     redis::Redis,
-    report::{count, median, memory, ratio, row, table},
+    report::{count, median, memory, ratio, row, spread, table},
     scaled,
     workload::{
         POSITIVES, SERVER_CORE, cache, copy_of, loaded, network, number, of_posts, pages,
@@ -42,9 +42,7 @@ impl Rates {
 
     /// The same with their range, in words.
     pub fn beside(&self, other: &Self) -> String {
-        let mut ratios = self.ratios(other);
-        ratios.sort_by(f64::total_cmp);
-        format!("{:.2} ({:.2} to {:.2})", self.over(other), ratios[0], ratios[ratios.len() - 1])
+        spread(self.ratios(other))
     }
 
     fn ratios(&self, other: &Self) -> Vec<f64> {
