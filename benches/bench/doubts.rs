@@ -1,22 +1,34 @@
 //! What it costs a whole instance's pages that some accounts are in doubt.
 
-use blocksieve::unstable::sim::Oracle;
+use blocksieve::unstable::sim::{Oracle, Page};
 use reqwest::Method;
 use serde_json::json;
 
 use crate::{
     client::{CONNECTIONS, once},
     instance::Instance,
+    report::spread,
     scaled,
     service::{PAGES_A_ROUND, ROUNDS, in_turn, of_dids},
     workload::{POSITIVES, SERVER_CORE, cache, copy_of, network, pages, pinned, serve, settled},
 };
 
 const IN_DOUBT: u32 = 10_000;
+/// Two processes of one build differ by more than is looked for, so many pairs are compared.
+const TRIALS: usize = 9;
 
 pub async fn run() {
-    let network = network(scaled(10_000_000));
-    let (oracle, copy, other) = (&Oracle::new(network), copy_of(network), copy_of(network));
+    let oracle = &Oracle::new(network(scaled(10_000_000)));
+    let (pages, mut ratios) = (pages(oracle, 5, ROUNDS * PAGES_A_ROUND, POSITIVES), Vec::new());
+    for _ in 0..TRIALS {
+        ratios.push(trial(oracle, &pages).await);
+    }
+    println!("\nThat is {} of an instance with no doubts.", spread(ratios));
+}
+
+async fn trial(oracle: &Oracle, pages: &[Page]) -> f64 {
+    let network = oracle.network;
+    let (copy, other) = (copy_of(network), copy_of(network));
     let doubting = settled(pinned(SERVER_CORE, &serve(copy.path(), &[]))).await;
     // None is on a page, or the page would rightly differ. One owns a list that somebody subscribes to.
     let stranger = |number: u32| network.did(u32::MAX - number);
@@ -32,7 +44,6 @@ pub async fn run() {
     assert_eq!(doubting.status().await["accounts"]["wanted"], IN_DOUBT);
     let sure = settled(pinned(SERVER_CORE, &serve(other.path(), &[]))).await;
 
-    let pages = pages(oracle, 5, ROUNDS * PAGES_A_ROUND, POSITIVES);
     let ask = |instance: &Instance, store: &std::path::Path, round: usize| {
         cache(store);
         once(
@@ -50,5 +61,5 @@ pub async fn run() {
             ("None", &|round| ask(&sure, other.path(), round)),
         ],
     );
-    println!("\nThat is {} of an instance with no doubts.", with.beside(&without));
+    with.over(&without)
 }
