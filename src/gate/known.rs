@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::{
+    accounts::Held,
     keys::NameHash,
     multimap::Item,
     view::{Maybe, View},
@@ -63,14 +64,14 @@ impl View {
         let hashes = Vec::from_iter(needs.iter().map(|need| self.hasher.node(need.did)));
         let mut remarks = Vec::new();
         self.judge_accounts(needs, &hashes, conditions, &mut remarks);
-        if conditions.on_demand.is_some() || self.lists.standings.has_lists() {
+        if self.judges_lists(conditions) {
             self.judge_subscriptions(needs, &hashes, conditions, &mut remarks);
         }
         remarks
     }
 
     /// Screens a page, and says whether it would surely get no remark, as nearly every page does. That
-    /// spares it a list of needs, a second hashing and a second look at its accounts' subscriptions.
+    /// spares it a list of needs, a second hashing and a second probe for each account.
     #[inline]
     pub fn screen_and_judge(
         &self,
@@ -78,9 +79,15 @@ impl View {
         asked: Flags,
         conditions: &Conditions,
     ) -> (Option<Vec<Maybe>>, bool) {
-        let (nodes, mut knows_lists) = (self.hash(pairs), true);
-        let judges_lists = conditions.on_demand.is_some() || self.lists.standings.has_lists();
-        let maybes = self.screen_hashed(&nodes, asked, |list| {
+        let (nodes, (of_actor, of_other)) = (self.hash(pairs), Needs::of(asked));
+        let (usual, judges_lists) = (Standing::usual(conditions), self.judges_lists(conditions));
+        let (mut met, mut knows_met, mut knows_lists) = (0, true, true);
+        let on_other = |other: Held| {
+            let standing = other.standing();
+            met += 1;
+            knows_met &= standing.is_as(usual) || is_unremarkable(standing, of_other, conditions);
+        };
+        let maybes = self.screen_hashed(&nodes, asked, on_other, |list| {
             if judges_lists {
                 knows_lists &= self.judge_list(list, Purpose::Public, conditions).is_blank();
             }
@@ -88,39 +95,27 @@ impl View {
         if self.knows_everyone(conditions) {
             return (maybes, true);
         }
-        let (of_actor, of_other) = Needs::of(asked);
+        // Only this flag has the screening meet them. On a whole instance, to have no standing is to be good.
+        let knows_others = asked.contains(Flags::BLOCKED_BY_LIST)
+            && knows_met
+            && (conditions.on_demand.is_none() || met == nodes.len());
         let knows_actor = |actor: NameHash| {
-            let (standing, subscriptions) =
-                (self.lists.standings.of_account(actor), self.lists.subscriptions_of(actor));
-            is_unremarkable(standing, of_actor, conditions)
-                && subscriptions.len() <= MANY_SUBSCRIPTIONS
-                && self.judge_lists(subscriptions, of_actor, conditions).is_blank()
+            let actor = self.lists.accounts.get(actor);
+            is_unremarkable(actor.standing(), of_actor, conditions)
+                && actor.subscriptions.len() <= MANY_SUBSCRIPTIONS
+                && self.judge_lists(actor.subscriptions, of_actor, conditions).is_blank()
         };
         // A crowded page's screening has not met every list.
         let is_known = maybes.is_some()
             && knows_lists
-            && nodes.chunk_by(|a, b| a.0 == b.0).all(|page| knows_actor(page[0].0))
-            && self.knows_each(nodes.iter().map(|node| node.1), of_other, conditions);
+            && (knows_others || of_other.is_empty())
+            && nodes.chunk_by(|a, b| a.0 == b.0).all(|page| knows_actor(page[0].0));
         (maybes, is_known)
     }
 
     #[inline]
-    fn knows_each(
-        &self,
-        accounts: impl ExactSizeIterator<Item = NameHash>,
-        needs: Needs,
-        conditions: &Conditions,
-    ) -> bool {
-        if needs.parts().is_empty() {
-            return true;
-        }
-        let (count, usual) = (accounts.len(), Standing::usual(conditions));
-        let (mut is_known, mut met) = (true, 0);
-        self.lists.standings.of_accounts(accounts, |_, standing| {
-            met += 1;
-            is_known &= standing.is_as(usual) || is_unremarkable(standing, needs, conditions);
-        });
-        is_known && (conditions.on_demand.is_none() || met == count)
+    fn judges_lists(&self, conditions: &Conditions) -> bool {
+        conditions.on_demand.is_some() || !self.lists.standings.is_empty()
     }
 
     /// Whether every account is known, so that no page need be looked at.
@@ -131,11 +126,11 @@ impl View {
 
     #[inline]
     pub fn standing_count(&self) -> usize {
-        self.lists.standings.account_count()
+        self.lists.accounts.standing_count()
     }
 
     pub fn standings(&self) -> impl Iterator<Item = Standing> {
-        self.lists.standings.all()
+        self.lists.accounts.standings()
     }
 
     fn judge_accounts(
@@ -153,12 +148,12 @@ impl View {
             }
         };
         let mut next = 0;
-        self.lists.standings.of_accounts(hashes.iter().copied(), |index, standing| {
+        self.lists.accounts.get_each(hashes.iter().copied(), |index, held| {
             // On a whole instance, to have no standing is to be good.
             if conditions.on_demand.is_some() {
                 (next..index).for_each(|skipped| judge(skipped, Standing::default()));
             }
-            judge(index, standing);
+            judge(index, held.standing());
             next = index + 1;
         });
         if conditions.on_demand.is_some() {
@@ -174,23 +169,26 @@ impl View {
         remarks: &mut Vec<Remark>,
     ) {
         let mut judged = HashMap::default();
-        self.lists.for_each_subscriber(hashes.iter().copied(), |index, subscriptions| {
-            let needs = needs[index].needs;
-            let judge = || self.judge_lists(subscriptions, needs, conditions);
-            let remark = if subscriptions.len() <= FEW_SUBSCRIPTIONS {
-                judge()
-            } else {
-                *judged.entry((hashes[index], needs.bits())).or_insert_with(judge)
-            };
-            if !remark.is_blank() {
-                remarks.push(Remark { index, ..remark });
-            }
-        });
+        self.lists.accounts.get_each(
+            hashes.iter().copied(),
+            |index, Held { subscriptions, .. }| {
+                let needs = needs[index].needs;
+                let judge = || self.judge_lists(subscriptions, needs, conditions);
+                let remark = if subscriptions.len() <= FEW_SUBSCRIPTIONS {
+                    judge()
+                } else {
+                    *judged.entry((hashes[index], needs.bits())).or_insert_with(judge)
+                };
+                if !remark.is_blank() {
+                    remarks.push(Remark { index, ..remark });
+                }
+            },
+        );
     }
 
     #[inline]
     fn judge_list(&self, list: NameHash, purpose: Purpose, conditions: &Conditions) -> Remark {
-        Remark::on(0, self.lists.standings.of_list(list), Parts::LISTS, purpose, conditions)
+        Remark::on(0, self.lists.standings.get(list), Parts::LISTS, purpose, conditions)
     }
 
     #[inline]

@@ -3,16 +3,16 @@
 use std::io::{self, Read, Write};
 
 use super::{
+    accounts::{Accounts, Held},
     keys::{Hasher, NameHash},
     multimap::{Item, Multimap},
-    standings::{StandingEdits, Standings},
+    standings::{ListStandings, StandingEdits},
 };
 use crate::graph::{Account, Did, EdgeKind, Link, Status};
 
 #[derive(Clone)]
 pub struct Lists {
-    /// Subscriber to list, an item for each record. The tag's low bit is set for a mute.
-    subscriptions: Multimap,
+    pub(super) accounts: Accounts,
     /// Moderation list to owner.
     owners: Multimap,
     /// Owner to moderation list.
@@ -20,7 +20,7 @@ pub struct Lists {
     /// Inactive accounts, but only those that owned a list at the time: there are millions of
     /// others. One that is missing here merely sends a check to the store.
     inactive: Multimap,
-    pub standings: Standings,
+    pub(super) standings: ListStandings,
 }
 
 /// Changes to [`Lists`], in log order.
@@ -75,17 +75,18 @@ impl Lists {
         let owners = Multimap::new(items(scanned.owned.clone()).map(inverted).collect());
         let owned = Multimap::new(items(scanned.owned).collect());
         let inactive = items(scanned.inactive).filter(|item| !owned.get(item.key).is_empty());
+        let accounts = Accounts::new(items(scanned.subscriptions), &scanned.standings.accounts);
         Self {
-            subscriptions: Multimap::new(items(scanned.subscriptions).collect()),
             inactive: Multimap::new(inactive.collect()),
-            standings: Standings::new(scanned.standings),
+            standings: ListStandings::new(scanned.standings, &accounts),
+            accounts,
             owners,
             owned,
         }
     }
 
     pub fn edit(&mut self, mut edits: ListEdits) {
-        self.subscriptions.edit(edits.subscriptions);
+        self.accounts.edit(edits.subscriptions, &edits.standings.accounts);
         self.owners.edit(
             edits.owned.iter().map(|&(item, is_present)| (inverted(item), is_present)).collect(),
         );
@@ -94,7 +95,7 @@ impl Lists {
             !self.owned.get(item.key).is_empty() || !self.inactive.get(item.key).is_empty()
         });
         self.inactive.edit(edits.inactive);
-        self.standings.edit(edits.standings);
+        self.standings.edit(edits.standings, &self.accounts);
     }
 
     /// The lists that an account subscribes to, each with whether it mutes rather than blocks,
@@ -105,72 +106,58 @@ impl Lists {
         account: NameHash,
         first: usize,
     ) -> impl ExactSizeIterator<Item = (NameHash, bool)> {
-        self.subscriptions.get(account)[first..].iter().map(|item| (item.value, item.tag & 1 == 1))
-    }
-
-    #[inline]
-    pub fn subscriptions_of(&self, account: NameHash) -> &[Item] {
-        self.subscriptions.get(account)
+        self.accounts.get(account).subscriptions[first..]
+            .iter()
+            .map(|item| (item.value, item.tag & 1 == 1))
     }
 
     /// Calls `visit` with an account's index and a list, for each list that it blocks. Gives up when
-    /// `visit` does, or if an account has over `MOST_VISITED` subscriptions.
-    pub fn for_each_blocked_list(
+    /// `visit` does, or if an account has over `MOST_VISITED` subscriptions. `meet` hears of each
+    /// account for which anything may be held.
+    #[inline]
+    pub(super) fn for_each_blocked_list(
         &self,
         accounts: impl ExactSizeIterator<Item = NameHash>,
+        mut meet: impl FnMut(Held),
         mut visit: impl FnMut(usize, NameHash) -> Option<()>,
     ) -> Option<()> {
         const MOST_VISITED: usize = 4096;
         let mut going = Some(());
-        self.subscriptions.get_each(accounts, |index, items| {
-            let lists = items.chunk_by(|a, b| { a.value } == { b.value });
+        self.accounts.get_each(accounts, |index, held| {
+            meet(held);
+            let lists = held.subscriptions.chunk_by(|a, b| { a.value } == { b.value });
             let mut blocked = lists.filter(|records| records.iter().any(|item| item.tag & 1 == 0));
             going = going
-                .filter(|()| items.len() <= MOST_VISITED)
+                .filter(|()| held.subscriptions.len() <= MOST_VISITED)
                 .and_then(|()| blocked.try_for_each(|records| visit(index, records[0].value)));
         });
         going
-    }
-
-    /// Calls `visit` with the index and the subscriptions of each account that may have any.
-    #[inline]
-    pub fn for_each_subscriber(
-        &self,
-        accounts: impl ExactSizeIterator<Item = NameHash>,
-        visit: impl FnMut(usize, &[Item]),
-    ) {
-        self.subscriptions.get_each(accounts, visit);
-    }
-
-    #[inline]
-    pub fn prefetch(&self, subscribers: impl Iterator<Item = NameHash>) {
-        subscribers.for_each(|account| self.subscriptions.prefetch(account));
     }
 
     pub fn may_be_in_force(&self, list: NameHash) -> bool {
         self.owners.get(list).iter().any(|item| self.inactive.get(item.value).is_empty())
     }
 
-    pub fn subscription_count(&self) -> usize {
-        self.subscriptions.count()
-    }
-
     pub fn bytes(&self) -> usize {
-        self.parts().iter().map(|part| part.bytes()).sum::<usize>() + self.standings.bytes()
+        self.parts().iter().map(|part| part.bytes()).sum::<usize>()
+            + self.accounts.bytes()
+            + self.standings.bytes()
     }
 
-    fn parts(&self) -> [&Multimap; 4] {
-        [&self.subscriptions, &self.owners, &self.owned, &self.inactive]
+    fn parts(&self) -> [&Multimap; 3] {
+        [&self.owners, &self.owned, &self.inactive]
     }
 
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
         self.parts().iter().try_for_each(|part| part.write_to(out))?;
+        self.accounts.write_to(out)?;
         self.standings.write_to(out)
     }
 
     pub fn read_from(input: &mut impl Read) -> io::Result<Self> {
         let mut read = || Multimap::read_from(input);
-        let (subscriptions, owners, owned, inactive) = (read()?, read()?, read()?, read()?);
-        Ok(Self { subscriptions, owners, owned, inactive, standings: Standings::read_from(input)? })
+        let (owners, owned, inactive) = (read()?, read()?, read()?);
+        let (accounts, standings) = (Accounts::read_from(input)?, ListStandings::read_from(input)?);
+        Ok(Self { accounts, owners, owned, inactive, standings })
     }
 }

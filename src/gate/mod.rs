@@ -4,6 +4,7 @@
 //! rebuilder decides when a new one is due, and the saver writes snapshots. On a shared store the
 //! writer's publisher uploads its generation, and the others adopt that in place of a scan.
 
+mod accounts;
 mod adopter;
 mod build;
 mod chunks;

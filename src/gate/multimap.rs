@@ -12,6 +12,8 @@ use crate::filter::{cpu::prefetch, reduce};
 
 const SHARD_BITS: u32 = 10;
 const ITEM_BYTES: usize = 20;
+/// Keys that differ only in this bit are one key. Items that have it come after those that do not.
+pub const SECOND_KIND: u64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C, packed(4))]
@@ -59,14 +61,14 @@ fn shard_of(key: u64) -> usize {
 /// A key's slot among so many, and its bit there.
 #[inline]
 fn place(key: u64, slots: usize) -> (usize, u32) {
-    let at = reduce(key << SHARD_BITS, 32 * slots);
+    let at = reduce((key & !SECOND_KIND) << SHARD_BITS, 32 * slots);
     (at / 32, 1 << (at % 32))
 }
 
 #[inline]
 fn with_key(sorted: &[Item], key: u64) -> &[Item] {
-    let rest = &sorted[sorted.iter().take_while(|item| item.key < key).count()..];
-    &rest[..rest.iter().take_while(|item| item.key == key).count()]
+    let rest = &sorted[sorted.iter().take_while(|item| item.key < key & !SECOND_KIND).count()..];
+    &rest[..rest.iter().take_while(|item| item.key <= key | SECOND_KIND).count()]
 }
 
 impl Shard {
@@ -238,7 +240,7 @@ mod tests {
             let (earlier, earlier_model) = (map.clone(), model.clone());
             let mut edit = |_| {
                 let item = Item {
-                    key: keys[random.usize(..300)],
+                    key: keys[random.usize(..300)] ^ random.u64(..=SECOND_KIND),
                     value: random.u64(..3),
                     tag: random.u32(..2),
                 };
@@ -256,7 +258,9 @@ mod tests {
                 });
                 assert_eq!(batched.len(), model.len());
                 for &key in &keys {
-                    assert!(map.get(key).iter().eq(model.iter().filter(|item| item.key == key)));
+                    assert!(
+                        map.get(key).iter().eq(model.iter().filter(|item| item.key / 2 == key / 2))
+                    );
                 }
             }
         }

@@ -24,7 +24,7 @@ use crate::{
     store::{Identity, Mark},
 };
 
-const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 3 };
+const FORMAT: Format = Format { magic: b"BSIEVEGT", version: 4 };
 
 #[derive(Serialize, Deserialize)]
 struct Header {

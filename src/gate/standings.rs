@@ -1,32 +1,29 @@
-//! The standing of each account that is fetched on demand or in doubt, and of each of their lists that
-//! somebody subscribes to. It changes with the rest of the view, so both are of one log position.
-//!
-//! Names are held as 64-bit hashes under the store's secret seed, as subscriptions are. With five million
-//! accounts, the chance that another passes for one of them is under one in a million million.
+//! The standing of each list that somebody subscribes to, where its owner is fetched on demand or in
+//! doubt. It changes with the rest of the view, so both are of one log position.
 
 use std::io::{self, Read, Write};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{
+    accounts::Accounts,
     keys::{Hasher, NameHash},
-    multimap::{Item, Multimap},
+    multimap::{Item, Multimap, SECOND_KIND},
 };
 use crate::graph::{Account, Did, EdgeKind, Link, Standing, account_of, is_resolvable};
 
 #[derive(Clone)]
-pub struct Standings {
-    accounts: Multimap,
+pub struct ListStandings {
     /// Each list has a copy of its owner's, so that a subscription costs one probe.
     lists: Multimap,
     /// Owner to the lists that anyone has subscribed to, whether or not we hold their records.
     subscribed: Multimap,
 }
 
-/// Changes to [`Standings`]. The last for an account holds.
+/// Changes to standings. The last for an account holds.
 #[derive(Clone, Default)]
 pub struct StandingEdits {
-    accounts: HashMap<NameHash, Standing>,
+    pub accounts: HashMap<NameHash, Standing>,
     /// Owner and list.
     subscribed: HashSet<(NameHash, NameHash)>,
 }
@@ -54,88 +51,69 @@ impl StandingEdits {
 }
 
 #[inline]
-fn unpack(items: &[Item]) -> Standing {
+pub fn standing_in(items: &[Item]) -> Standing {
     items.first().map_or_else(Standing::default, |item| Standing::unpack(item.value, item.tag))
 }
 
-fn set_all(map: &mut Multimap, standings: &HashMap<NameHash, Standing>) {
+/// The edits that give a table these standings in place of those that are `held`.
+pub fn changes<'a>(
+    standings: &HashMap<NameHash, Standing>,
+    held: impl Fn(NameHash) -> &'a [Item],
+) -> Vec<(Item, bool)> {
     let mut edits = Vec::new();
     for (&key, &standing) in standings {
-        if unpack(map.get(key)) == standing {
+        if standing_in(held(key)) == standing {
             continue;
         }
-        edits.extend(map.get(key).iter().map(|&earlier| (earlier, false)));
+        edits.extend(held(key).iter().map(|&earlier| (earlier, false)));
         if standing != Standing::default() {
             let (value, tag) = standing.pack();
-            edits.push((Item { key, value, tag }, true));
+            edits.push((Item { key: key & !SECOND_KIND, value, tag }, true));
         }
     }
     // So that each goes to the end of its shard, when there are as many as a scan finds.
     edits.sort_unstable();
-    map.edit(edits);
+    edits
 }
 
-impl Standings {
-    pub fn new(scanned: StandingEdits) -> Self {
+impl ListStandings {
+    pub fn new(scanned: StandingEdits, accounts: &Accounts) -> Self {
         let empty = || Multimap::new(Vec::new());
-        let mut standings = Self { accounts: empty(), lists: empty(), subscribed: empty() };
-        standings.edit(scanned);
+        let mut standings = Self { lists: empty(), subscribed: empty() };
+        standings.edit(scanned, accounts);
         standings
     }
 
-    pub fn edit(&mut self, StandingEdits { accounts, subscribed }: StandingEdits) {
-        set_all(&mut self.accounts, &accounts);
+    /// The `accounts` must have had these edits already.
+    pub fn edit(&mut self, edits: StandingEdits, accounts: &Accounts) {
         let mut lists = HashMap::default();
         let mut added = Vec::new();
-        for (owner, list) in subscribed {
+        for (owner, list) in edits.subscribed {
             let item = Item { key: owner, value: list, tag: 0 };
             if self.subscribed.get(owner).binary_search(&item).is_err() {
                 added.push((item, true));
-                lists.insert(list, self.of_account(owner));
+                lists.insert(list, accounts.get(owner).standing());
             }
         }
         added.sort_unstable();
         self.subscribed.edit(added);
-        for (owner, standing) in accounts {
+        for (owner, standing) in edits.accounts {
             lists.extend(self.subscribed.get(owner).iter().map(|item| (item.value, standing)));
         }
-        set_all(&mut self.lists, &lists);
+        self.lists.edit(changes(&lists, |list| self.lists.get(list)));
     }
 
     #[inline]
-    pub fn of_account(&self, account: NameHash) -> Standing {
-        unpack(self.accounts.get(account))
+    pub fn get(&self, list: NameHash) -> Standing {
+        standing_in(self.lists.get(list))
     }
 
-    #[inline]
-    pub fn of_list(&self, list: NameHash) -> Standing {
-        unpack(self.lists.get(list))
+    pub fn is_empty(&self) -> bool {
+        self.lists.count() == 0
     }
 
-    /// Calls `visit` with the index and standing of each account that may have one, in order.
-    #[inline]
-    pub fn of_accounts(
-        &self,
-        accounts: impl ExactSizeIterator<Item = NameHash>,
-        mut visit: impl FnMut(usize, Standing),
-    ) {
-        self.accounts.get_each(accounts, |index, items| visit(index, unpack(items)));
-    }
-
-    pub fn account_count(&self) -> usize {
-        self.accounts.count()
-    }
-
-    pub fn has_lists(&self) -> bool {
-        self.lists.count() > 0
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = Standing> {
-        self.accounts.items().map(|item| Standing::unpack(item.value, item.tag))
-    }
-
-    fn parts(&self) -> [&Multimap; 3] {
-        [&self.accounts, &self.lists, &self.subscribed]
+    fn parts(&self) -> [&Multimap; 2] {
+        [&self.lists, &self.subscribed]
     }
 
     pub fn bytes(&self) -> usize {
@@ -148,6 +126,6 @@ impl Standings {
 
     pub fn read_from(input: &mut impl Read) -> io::Result<Self> {
         let mut read = || Multimap::read_from(input);
-        Ok(Self { accounts: read()?, lists: read()?, subscribed: read()? })
+        Ok(Self { lists: read()?, subscribed: read()? })
     }
 }

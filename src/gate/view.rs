@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    accounts::Held,
     keys::{Hasher, KeyKind, NameHash},
     layers::{Base, Live, twin, twins},
     lists::Lists,
@@ -84,7 +85,7 @@ impl View {
     /// What the gate cannot dismiss, in order. Nobody blocks or mutes themselves, which is left to the
     /// caller. `None` if their lists are too many to take all at once: see [`View::screen_further`].
     pub fn screen(&self, pairs: &[(&str, &str)], asked: Flags) -> Option<Vec<Maybe>> {
-        self.screen_hashed(&self.hash(pairs), asked, |_| {})
+        self.screen_hashed(&self.hash(pairs), asked, |_| {}, |_| {})
     }
 
     #[inline]
@@ -97,21 +98,23 @@ impl View {
         nodes
     }
 
-    /// With `BLOCKED_BY_LIST`, `on_list` hears of each list that a pair's other account blocks by.
+    /// With `BLOCKED_BY_LIST`, `on_other` hears of each pair's other account if anything may be held
+    /// for it, and `on_list` of each list that it blocks by.
     pub(super) fn screen_hashed(
         &self,
         nodes: &[(NameHash, NameHash)],
         asked: Flags,
+        on_other: impl FnMut(Held),
         on_list: impl FnMut(NameHash),
     ) -> Option<Vec<Maybe>> {
         let (mut maybes, mut keys) = (Vec::new(), Vec::with_capacity(nodes.len()));
         // What the lists will need arrives while the blocks are probed.
         if let Some(&(actor, _)) = nodes.first() {
             self.members.line(actor).prefetch();
-            self.lists.prefetch(nodes.iter().take(128).map(|node| node.1).chain([actor]));
+            self.lists.accounts.prefetch(nodes.iter().take(128).map(|node| node.1).chain([actor]));
         }
         self.screen_direct(nodes, asked, &mut keys, &mut maybes);
-        self.screen_lists(nodes, asked, &mut keys, &mut maybes, on_list)?;
+        self.screen_lists(nodes, asked, &mut keys, &mut maybes, on_other, on_list)?;
 
         maybes.sort_unstable();
         maybes.dedup();
@@ -194,7 +197,7 @@ impl View {
                 + self.label_prefixes.as_ref().map_or(0, Prefixes::bytes),
             sealed_keys: is_sealed * self.base_keys,
             sealed_bytes: is_sealed * self.base.bytes(),
-            subscriptions: self.lists.subscription_count(),
+            subscriptions: self.lists.accounts.subscription_count(),
             list_bytes: self.lists.bytes(),
         }
     }
@@ -237,6 +240,7 @@ impl View {
         asked: Flags,
         keys: &mut Vec<u64>,
         maybes: &mut Vec<Maybe>,
+        on_other: impl FnMut(Held),
         mut on_list: impl FnMut(NameHash),
     ) -> Option<()> {
         // Takes the second look, at what has passed the filter of members.
@@ -284,6 +288,7 @@ impl View {
         if asked.intersects(flag) {
             self.lists.for_each_blocked_list(
                 nodes.iter().map(|&(_, other)| other),
+                on_other,
                 |pair, list| {
                     room = room.checked_sub(1)?;
                     on_list(list);
