@@ -19,6 +19,8 @@ pub fn complete(declared: OpenApi, is_open: bool) -> Value {
         operation["responses"]["200"]["description"] = json!("Done");
         operation["responses"]["4XX"] = json!({"description": "Refused: the message names the field, scope or limit", "content": error});
         operation["responses"]["503"] = json!({"description": "No answer can be given now. Never read this as a no", "content": error});
+        // They are only the names of our modules.
+        operation.as_object_mut().map(|fields| fields.remove("tags"));
         operation.as_object_mut().filter(|_| is_open).map(|fields| fields.remove("security"));
     }
     document
