@@ -117,6 +117,9 @@ async fn a_bad_request_is_told_the_field_or_the_limit() {
             "{cause}: {status} {reply}"
         );
     }
+    let refused = instance.request(Method::POST, "/v1/mutes").send().await.unwrap();
+    assert_eq!(refused.headers()["allow"], "DELETE, GET, HEAD, PUT");
+    assert_eq!(instance.call(Method::HEAD, "/healthz", None).await, (200, Value::Null));
     instance.check(json!({"actor": a, "others": vec![&a; 10_000]})).await;
 
     let nested = instance

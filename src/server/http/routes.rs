@@ -131,9 +131,10 @@ impl Routes {
 
 fn wrong_method(routes: &[Route]) -> Response {
     let methods = Vec::from_iter(routes.iter().map(|route| route.method.as_str())).join(", ");
+    let allowed = methods.replace("GET", "GET, HEAD");
     let refusal =
         ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("use {methods}"));
-    ([(header::ALLOW, methods)], refusal).into_response()
+    ([(header::ALLOW, allowed)], refusal).into_response()
 }
 
 impl Route {
