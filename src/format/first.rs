@@ -149,6 +149,10 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn pending_resync(self) -> Option<Did> {
+        if let Self::Resync(did, _, true) = self { Some(did) } else { None }
+    }
+
     /// `None` for a resync, which no longer has a row.
     pub fn upgrade(self) -> Option<graph::Change> {
         Some(match self {

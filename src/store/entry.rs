@@ -9,7 +9,7 @@ use crate::{
         bytes::{Reader, put_number},
         first,
     },
-    graph::{Change, Load, Micros, Note},
+    graph::{Change, Did, Load, Micros, Note},
 };
 
 const FIRST_FORMAT: u8 = 1;
@@ -106,5 +106,12 @@ impl Entry {
             ))),
             _ => Err(StoreError::damaged("a log entry of no known format")),
         }
+    }
+
+    /// The accounts whose resyncs an entry of 0.1.0 began, which [`Entry::decode`] passes over.
+    pub(super) fn resyncs_in(bytes: &[u8]) -> Result<Vec<Did>> {
+        let [FIRST_FORMAT, body @ ..] = bytes else { return Ok(Vec::new()) };
+        let (.., changes): (Mark, u64, Micros, Vec<first::Change>) = first::read(body)?;
+        Ok(changes.into_iter().filter_map(first::Change::pending_resync).collect())
     }
 }

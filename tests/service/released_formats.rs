@@ -192,6 +192,27 @@ async fn a_sweep_that_a_release_left_unfinished_is_finished_on_cql() {
     );
 }
 
+/// The keyspace as it was if 0.1.0 had been killed just after it logged its fourth entry.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a CQL server; use scripts/test"]
+async fn a_resync_that_was_logged_and_not_applied_is_in_doubt_on_cql() {
+    let rows = std::fs::read_to_string(fixture_path("releases/0.1.0/cql/keyspace.jsonl")).unwrap();
+    let site = Site::restored(&rows).await;
+    for statement in [
+        "DELETE FROM log USING TIMESTAMP 1 WHERE page = 0 AND position > 4",
+        "DELETE FROM resyncs USING TIMESTAMP 1 WHERE did = 'did:web:o'",
+        "UPDATE log_head USING TIMESTAMP 1 SET position = 3 WHERE singleton = 0",
+    ] {
+        site.session().await.query_unpaged(statement, ()).await.unwrap();
+    }
+    let mut migrate = blocksieve();
+    migrate.args(["migrate", "--store-timeout", "30s", "--store", site.store.as_ref().unwrap()]);
+    let (succeeded, output) = run(migrate).await;
+    assert!(succeeded, "{output}");
+    let exported = site.exported(&[]).await.concat();
+    assert!(exported.contains(r#"{"doubt":{"did":"did:web:o"}}"#), "{exported}");
+}
+
 #[cfg(debug_assertions)]
 #[tokio::test]
 async fn an_upgrade_survives_a_kill_at_each_step() {

@@ -5,10 +5,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use scylla::{client::session::Session, cluster::metadata::Strategy, statement::Statement};
 
-use super::{Scylla, ScyllaOptions, connect::Cluster, failed, rows::bucket, unavailable};
+use super::{Scylla, ScyllaOptions, connect::Cluster, failed, log_slot, rows::bucket, unavailable};
 use crate::{
     graph::Did,
-    store::{Identity, Patience, Result, StoreError, UNSYNCED_SPAN, retry, upgrade::upgrade},
+    store::{
+        Entry, Identity, LogStore, Patience, Result, StoreError, UNSYNCED_SPAN, retry,
+        upgrade::upgrade,
+    },
 };
 
 /// Statements must be safe to repeat: a migration that was cut short runs again from its start.
@@ -54,6 +57,7 @@ pub async fn migrate(
         }
         if version == 7 && before > 0 {
             let store = Scylla::on(options.connect().await?, options).await?;
+            write_unapplied_resyncs(&store, session).await?;
             upgrade(&store, resyncing(session).await?).await?;
         }
         if version == 1 {
@@ -72,7 +76,18 @@ pub async fn migrate(
     Ok((before, MIGRATIONS.len()))
 }
 
-/// The accounts that a release up to 0.3.0 was resyncing. Nothing writes to that table now.
+/// 0.1.0 may have logged a resync and stopped before its row. Later releases noted one in its account too.
+async fn write_unapplied_resyncs(store: &Scylla, session: &Session) -> Result<()> {
+    let slot = log_slot(store.head().await?.mark.position + 1);
+    let to_dids = |(bytes,): (Vec<u8>,)| Entry::resyncs_in(&bytes);
+    for did in store.select(&store.statements.settled_entry, slot, to_dids).await?.concat() {
+        let insert = "INSERT INTO resyncs (did, rev) VALUES (?, '')";
+        session.query_unpaged(insert, (&*did,)).await.map_err(failed)?;
+    }
+    Ok(())
+}
+
+/// The accounts that a release up to 0.3.0 was resyncing. Only the upgrade uses that table now.
 async fn resyncing(session: &Session) -> Result<Vec<Did>> {
     let mut scan = Statement::new("SELECT did FROM resyncs");
     scan.set_request_timeout(Some(SCHEMA_TIMEOUT));
