@@ -83,7 +83,7 @@ async fn an_unsound_snapshot_is_set_aside() {
     };
     expect_set_aside(&site, &sound[..sound.len() - 3], "cut short").await;
     expect_set_aside(&site, &altered(sound.len() / 2), "checksum").await;
-    expect_set_aside(&site, &altered(9), "format 515").await;
+    expect_set_aside(&site, &altered(9), "format 516").await;
     expect_set_aside(&site, b"not a snapshot at all", "not the kind of file").await;
     expect_set_aside(
         &site,
