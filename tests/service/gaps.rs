@@ -114,6 +114,28 @@ async fn v2_jumps_harmlessly_but_a_reset_host_is_a_gap() {
     expect_gap(&instance, "ahead").await;
 }
 
+/// With nobody to ask, the stream brings the replacements, and these fell in the gap.
+#[tokio::test]
+async fn a_resync_across_a_gap_removes_nothing() {
+    let (site, host) = (Site::embedded().await, Host::new(V2).await);
+    let instance = site.serve(&["--stream", &host.url, "--resync-grace", "3s"]).await;
+    let mut connection = host.accept().await;
+    for (event, seq) in [(block("a", "b", "r1", 1), 5_000_000), (sync("a", 9), 5_000_001)] {
+        connection.send(as_v2(&at(event, now().0), seq).to_string()).await;
+    }
+    instance.until(|status| status["sources"][0]["pendingResyncs"] == 1).await;
+    drop(connection);
+
+    host.accept().await.send(as_v2(&block("c", "d", "r2", 2), 3).to_string()).await;
+    let mut connection = host.accept().await;
+    for seq in 2..32 {
+        connection.send(as_v2(&at(block("c", "d", "r2", 2), now().0), seq).to_string()).await;
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    }
+    expect_gap(&instance, "ahead").await;
+    assert_eq!(instance.flags("a", "b").await, "blocking", "the block was swept");
+}
+
 #[tokio::test]
 async fn a_pds_says_that_the_cursor_is_bad() {
     for (message, cause) in [
