@@ -12,6 +12,9 @@ use crate::{
     graph::{Change, Did, Load, Micros, Note},
 };
 
+/// An entry as 0.1.0 stored it, with the fields in the order of [`Entry`].
+type FirstEntry = (Mark, u64, Micros, Vec<first::Change>);
+
 const FIRST_FORMAT: u8 = 1;
 /// One reader serves it and formats 2 and 3.
 const FORMAT: u8 = 4;
@@ -96,8 +99,7 @@ impl Entry {
                 })
             }
             [FIRST_FORMAT, body @ ..] => {
-                let (mark, previous_id, written, changes): (_, _, _, Vec<first::Change>) =
-                    first::read(body)?;
+                let (mark, previous_id, written, changes): FirstEntry = first::read(body)?;
                 let changes = changes.into_iter().filter_map(first::Change::upgrade).collect();
                 Ok(Self { mark, previous_id, written, changes })
             }
@@ -111,7 +113,7 @@ impl Entry {
     /// The accounts whose resyncs an entry of 0.1.0 began, which [`Entry::decode`] passes over.
     pub(super) fn resyncs_in(bytes: &[u8]) -> Result<Vec<Did>> {
         let [FIRST_FORMAT, body @ ..] = bytes else { return Ok(Vec::new()) };
-        let (.., changes): (Mark, u64, Micros, Vec<first::Change>) = first::read(body)?;
+        let (.., changes): FirstEntry = first::read(body)?;
         Ok(changes.into_iter().filter_map(first::Change::pending_resync).collect())
     }
 }
