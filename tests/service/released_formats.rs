@@ -50,6 +50,13 @@ pub async fn unpack(archive: &Path, site: &Site) {
     assert!(run(unpack).await.0);
 }
 
+async fn migrate(site: &Site) {
+    let mut migrate = blocksieve();
+    migrate.args(["migrate", "--store-timeout", "30s", "--store", site.store.as_ref().unwrap()]);
+    let (succeeded, output) = run(migrate).await;
+    assert!(succeeded, "{output}");
+}
+
 async fn opens_whole(site: &Site, export: &Path) {
     let instance = site.serve(&FLAGS).await;
     assert!(!instance.process.log().contains("set aside"));
@@ -119,21 +126,12 @@ async fn each_releases_keyspace_opens_once_migrated_on_cql() {
         unpack(&release.join("data.tar.gz"), &site).await;
         // The second is as after a first that was cut short before it could note its success.
         for _ in 0..2 {
-            let mut migrate = blocksieve();
-            migrate.args([
-                "migrate",
-                "--store-timeout",
-                "30s",
-                "--store",
-                site.store.as_ref().unwrap(),
-            ]);
             site.session()
                 .await
                 .query_unpaged("DELETE FROM migrations WHERE version IN (3, 4, 5, 6, 7)", ())
                 .await
                 .unwrap();
-            let (succeeded, output) = run(migrate).await;
-            assert!(succeeded, "{output}");
+            migrate(&site).await;
         }
         opens_whole(&site, &release.join("export.jsonl")).await;
     };
@@ -181,10 +179,7 @@ async fn a_sweep_that_a_release_left_unfinished_is_finished_on_cql() {
     let insert =
         "INSERT INTO notes (singleton, name, note) VALUES (0, 'sweeps', ?) USING TIMESTAMP 1";
     site.session().await.query_unpaged(insert, (note.to_string(),)).await.unwrap();
-    let mut migrate = blocksieve();
-    migrate.args(["migrate", "--store-timeout", "30s", "--store", site.store.as_ref().unwrap()]);
-    let (succeeded, output) = run(migrate).await;
-    assert!(succeeded, "{output}");
+    migrate(&site).await;
     let instance = site.serve(&[]).await;
     assert_eq!(
         [instance.flags("a", "b").await, instance.flags("a", "d").await],
@@ -205,10 +200,7 @@ async fn a_resync_that_was_logged_and_not_applied_is_in_doubt_on_cql() {
     ] {
         site.session().await.query_unpaged(statement, ()).await.unwrap();
     }
-    let mut migrate = blocksieve();
-    migrate.args(["migrate", "--store-timeout", "30s", "--store", site.store.as_ref().unwrap()]);
-    let (succeeded, output) = run(migrate).await;
-    assert!(succeeded, "{output}");
+    migrate(&site).await;
     let exported = site.exported(&[]).await.concat();
     assert!(exported.contains(r#"{"doubt":{"did":"did:web:o"}}"#), "{exported}");
 }
