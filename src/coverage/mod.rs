@@ -31,10 +31,11 @@ use crate::{
     store::StoreError,
 };
 
-/// Lag also changes when the notes do not.
+/// Lag also changes when the notes do not. A verdict may be used this long after it read the clock, so
+/// each limit on lag is cut by as much.
 const VERDICT_LIFE: Duration = Duration::from_millis(100);
 /// A source that is further behind than this is not fresh, though it may be current.
-const FRESH_LAG: Duration = Duration::from_secs(5);
+const FRESH_LAG: Duration = Duration::from_secs(5).saturating_sub(VERDICT_LIFE);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_millis(20);
 const CONFIRMATION_LOOKS: u32 = 25;
 
@@ -89,7 +90,8 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn new(holdings: Holdings, sources: Vec<Arc<Health>>, setup: Setup) -> Self {
+    pub fn new(holdings: Holdings, sources: Vec<Arc<Health>>, mut setup: Setup) -> Self {
+        setup.max_lag = setup.max_lag.saturating_sub(VERDICT_LIFE);
         let (requests, verdict, stopped) = Default::default();
         Self { holdings, sources, requests, setup, verdict, stopped }
     }

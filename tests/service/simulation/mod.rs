@@ -10,6 +10,7 @@ mod judge;
 mod keeper_race;
 mod lists;
 mod loads;
+mod max_lag;
 mod moves;
 mod network;
 mod server;

@@ -33,7 +33,7 @@ use super::{
 
 pub const REPLICAS: usize = 3;
 /// The last replica has no stream.
-const READER: usize = REPLICAS - 1;
+pub const READER: usize = REPLICAS - 1;
 const SETTLE_DEADLINE: Duration = Duration::from_secs(200);
 
 pub struct Replica {
