@@ -256,6 +256,7 @@ async fn an_archive_is_whole_only_with_the_independent_servers() {
         (&status["coverage"]["unreachableServers"], &status["accounts"]["unreachable"]),
         (&json!([names[1]]), &json!(1))
     );
+    instance.until(|status| status["coverage"]["mutes"] == true).await;
     assert_eq!(instance.flags(&moved, "b").await, "blocking");
     let (_, refusal) =
         instance.call(Method::GET, &format!("/v1/blocked?by={late}&subject={moved}"), None).await;

@@ -92,7 +92,7 @@ async fn mutes_have_scopes_and_sources(site: Site) {
     }
     assert_eq!(scene.flags("b", "a").await, "");
     scene.play([account("a", "active")]).await;
-    assert_eq!(scene.status().await["coverage"]["mutes"], true);
+    scene.until(|status| status["coverage"]["mutes"] == true).await;
 
     // A list mute overrides the scope.
     let noisy = list_uri("o", "noisy");
