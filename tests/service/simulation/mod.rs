@@ -193,7 +193,7 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 #[test]
-fn survives_its_faults() {
+fn survives_its_faults_whole() {
     let (first, faults) =
         (setting("SIMULATE_SEED").unwrap_or(1), setting("SIMULATE_FAULTS").unwrap_or(300));
     let seeds = first..first + faults.div_ceil(FAULTS_A_WORLD as u64);
