@@ -238,7 +238,8 @@ fn refuses_while_a_replay_pauses() {
 
 #[test]
 fn refuses_after_a_misdated_event() {
-    for seed in [2, 7, 12, 22] {
+    // These are the worlds with a firehose. Only about one in seven would show a date wrongly believed.
+    for seed in (2..100).step_by(PROTOCOLS.len()) {
         seeded(seed, live(seed, Some(&[Fault::MisdatedInReplay]), &mut Tally::default())).unwrap();
     }
 }
