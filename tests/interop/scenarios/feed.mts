@@ -73,16 +73,22 @@ export const feed: Scenario = {
     await program.until("follows the stream", async () => log().includes("following the stream"));
     const { uri } = await friend.publish("app.bsky.feed.generator", { did, displayName: "Newest" });
 
-    const older = await write(friend, 35);
-    const slow = await write(hanging, 1);
-    await write(spammer, 3);
-    const trolling = await write(troll, 160);
-    await view.caughtUp();
     const page = async (account: Account, cursor?: string) => {
       const reply = await view.getFeed<Feed>(account, did, { feed: uri, limit: "30", ...(cursor && { cursor }) });
       return { posts: reply.feed.map(({ post }) => post.uri), cursor: reply.cursor };
     };
-    await until("the generator has indexed", async () => (await page(friend)).posts[0] === trolling[0]);
+    const indexed = async (newest: string) => {
+      await view.caughtUp();
+      await until("the generator has indexed", async () => (await page(friend)).posts[0] === newest);
+    };
+
+    const older = await write(friend, 35);
+    // Jetstream keeps each account's events in order, but not those of different accounts.
+    await indexed(older[0]);
+    const slow = await write(hanging, 1);
+    await write(spammer, 3);
+    const trolling = await write(troll, 160);
+    await indexed(trolling[0]);
 
     const first = await page(viewer);
     assert.deepEqual(first.posts, [...slow, ...older.slice(0, 29)], "past 160 blocked posts, a list and a slow author");
